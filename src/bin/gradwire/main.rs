@@ -1,0 +1,3 @@
+//! The `gradwire` command.
+
+fn main() {}

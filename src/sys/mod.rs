@@ -1,0 +1,4 @@
+//! Every system call that the standard library lacks, with a plain POSIX fall-back for each that
+//! is Linux's own.
+
+pub(crate) mod memory;

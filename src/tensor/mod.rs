@@ -1,0 +1,10 @@
+//! Element types.
+
+mod element;
+#[cfg(feature = "train")]
+mod shape;
+
+pub use element::{DType, Element};
+pub use half::{bf16, f16};
+#[cfg(feature = "train")]
+pub(crate) use shape::Shape;
