@@ -20,4 +20,5 @@ pub mod nn;
 #[cfg(feature = "train")]
 pub mod train;
 
+pub use backend::cpu::{Cpu, InstructionSet};
 pub use error::{Error, ErrorKind, Result};

@@ -7,15 +7,17 @@ mod conv;
 mod gemm;
 mod linear;
 mod loss;
+mod operands;
 mod optimizer;
 
 pub use activation::Activation;
 pub use conv::{Conv2d, Conv2dBuilder, Layout};
 pub use gemm::{Gemm, GemmBuilder};
 pub use linear::Linear;
-pub use loss::{Loss, Score, Targets};
+pub use loss::{Loss, Objective, Score, Targets};
+pub use operands::{Gradients, Parameters, Saved};
 pub use optimizer::{Adam, Optimizer, Sgd};
-pub(crate) use {gemm::Operand, optimizer::Rule, optimizer::check_rate};
+pub(crate) use optimizer::{Rule, check_rate};
 
 use crate::{Error, Result};
 

@@ -1,4 +1,4 @@
-//! Private memory: large allocations, and how much there is.
+//! Large private allocations.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};

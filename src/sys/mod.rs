@@ -2,3 +2,5 @@
 //! is Linux's own.
 
 pub(crate) mod memory;
+#[cfg(feature = "train")]
+pub(crate) mod usage;

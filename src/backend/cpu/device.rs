@@ -1,0 +1,186 @@
+//! The CPU as a [`Backend`]. Work runs as it is queued, so streams are always in order.
+
+use std::ops::{DerefMut, Range};
+use std::time::{Duration, Instant};
+
+use super::Cpu;
+use crate::Result;
+use crate::backend::{Backend, Labels, Stream};
+use crate::ops::{
+    Activation, Conv2d, Gradients, Linear, Objective, Optimizer, Parameters, Saved, Targets,
+};
+use crate::sys::memory::Pages;
+use crate::sys::usage;
+use crate::tensor::Element;
+
+impl Backend for Cpu<'static> {
+    /// Private pages, or memory that other ranks can read.
+    type Buffer<T: Element> = Box<dyn DerefMut<Target = [T]>>;
+    type View<'a, T: Element> = &'a [T];
+    type ViewMut<'a, T: Element> = &'a mut [T];
+    type Event = Instant;
+
+    fn describe(&self) -> (&'static str, String) {
+        ("cpu", self.instruction_set().to_string())
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        usage::available_bytes()
+    }
+
+    fn alloc<T: Element>(&mut self, len: usize) -> Result<Self::Buffer<T>> {
+        Ok(Box::new(Pages::zeroed(len)?))
+    }
+
+    fn view<T: Element>(buffer: &Self::Buffer<T>, range: Range<usize>) -> &[T] {
+        &buffer[range]
+    }
+
+    fn view_mut<T: Element>(buffer: &mut Self::Buffer<T>, range: Range<usize>) -> &mut [T] {
+        &mut buffer[range]
+    }
+
+    fn split<'a, T: Element>(
+        view: Self::ViewMut<'a, T>,
+        at: usize,
+    ) -> (Self::ViewMut<'a, T>, Self::ViewMut<'a, T>) {
+        view.split_at_mut(at)
+    }
+
+    fn upload<T: Element>(&mut self, from: &[T], to: &mut [T]) -> Result<()> {
+        to.copy_from_slice(from);
+        Ok(())
+    }
+
+    fn download<T: Element>(&mut self, from: &[T], to: &mut [T]) -> Result<()> {
+        self.upload(from, to)
+    }
+
+    fn event(&mut self) -> Result<Instant> {
+        Ok(Instant::now())
+    }
+
+    fn record(&mut self, _: Stream, event: &mut Instant) -> Result<()> {
+        *event = Instant::now();
+        Ok(())
+    }
+
+    fn wait(&mut self, _: Stream, _: &Instant) -> Result<()> {
+        Ok(())
+    }
+
+    fn elapsed(&mut self, start: &Instant, end: &Instant) -> Result<Duration> {
+        Ok(*end - *start)
+    }
+
+    fn conv2d_workspace_bytes(&self, op: &Conv2d) -> usize {
+        self.conv2d_workspace(op) * size_of::<f32>()
+    }
+
+    fn linear_workspace_bytes(&self, op: &Linear) -> usize {
+        self.linear_workspace(op) * size_of::<f32>()
+    }
+
+    fn reserve_workspace(&mut self, bytes: usize) -> Result<()> {
+        self.reserve(bytes / size_of::<f32>())
+    }
+
+    fn conv2d_forward(
+        &mut self,
+        op: &Conv2d,
+        x: &[f32],
+        parameters: Parameters<&[f32]>,
+        y: &mut [f32],
+    ) -> Result<()> {
+        Cpu::conv2d_forward(self, op, x, parameters, y)
+    }
+
+    fn conv2d_input_gradient(
+        &mut self,
+        op: &Conv2d,
+        dy: &[f32],
+        weight: &[f32],
+        dx: &mut [f32],
+    ) -> Result<()> {
+        Cpu::conv2d_input_gradient(self, op, dy, weight, dx)
+    }
+
+    fn conv2d_weight_gradient(
+        &mut self,
+        op: &Conv2d,
+        x: &[f32],
+        dy: &[f32],
+        gradients: Gradients<&mut [f32]>,
+    ) -> Result<()> {
+        Cpu::conv2d_weight_gradient(self, op, x, dy, gradients)
+    }
+
+    fn linear_forward(
+        &mut self,
+        op: &Linear,
+        x: &[f32],
+        parameters: Parameters<&[f32]>,
+        y: &mut [f32],
+    ) -> Result<()> {
+        Cpu::linear_forward(self, op, x, parameters, y)
+    }
+
+    fn linear_backward(
+        &mut self,
+        op: &Linear,
+        saved: Saved<&[f32]>,
+        dy: &[f32],
+        dx: Option<&mut [f32]>,
+        gradients: Option<Gradients<&mut [f32]>>,
+    ) -> Result<()> {
+        Cpu::linear_backward(self, op, saved, dy, dx, gradients)
+    }
+
+    fn activation_forward(&mut self, op: Activation, x: &[f32], y: &mut [f32]) -> Result<()> {
+        Cpu::activation_forward(self, op, x, y)
+    }
+
+    fn activation_backward(
+        &mut self,
+        op: Activation,
+        x: &[f32],
+        dy: &[f32],
+        dx: &mut [f32],
+    ) -> Result<()> {
+        Cpu::activation_backward(self, op, x, dy, dx)
+    }
+
+    fn transpose(&mut self, shape: [usize; 2], from: &[f32], to: &mut [f32]) -> Result<()> {
+        self.engine.transpose(shape, from, to);
+        Ok(())
+    }
+
+    fn loss(
+        &mut self,
+        op: &Objective,
+        outputs: &[f32],
+        labels: Labels<'_, Self>,
+        gradient: Option<&mut [f32]>,
+        tally: &mut [f64],
+    ) -> Result<()> {
+        let targets = match labels {
+            Labels::Classes(classes) => Targets::Classes(classes),
+            Labels::Values(values) => Targets::Values(values),
+        };
+        let score = Cpu::loss(self, op, outputs, targets, gradient)?;
+        tally[0] += score.loss;
+        tally[1] += score.correct;
+        Ok(())
+    }
+
+    fn update(
+        &mut self,
+        op: &Optimizer,
+        pace: &[f64],
+        weights: &mut [f32],
+        gradients: &[f32],
+        state: &mut [f32],
+    ) -> Result<()> {
+        Cpu::update(self, op, pace[0] as u64, pace[1], weights, gradients, state)
+    }
+}

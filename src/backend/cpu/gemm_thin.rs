@@ -1,0 +1,322 @@
+//! Products with 1 to 8 rows, as a linear layer has at a small batch.
+//!
+//! Each element of B is used so few times that packing it would cost more than the arithmetic. So B
+//! is read once, where it lies, and memory bandwidth bounds the speed. Threads share the columns.
+
+// Index loops with constant bounds unroll fully, which is what keeps the arrays in registers.
+#![allow(clippy::needless_range_loop)]
+
+use std::ops::Range;
+
+use super::Engine;
+use super::isa::Kernel;
+use super::pool::{Shared, blocks, share};
+use super::product::{Epilogue, Lhs, Product, Rhs, Rows, SCRATCH_LEN};
+use super::vector::{MAX_LANES, Vector};
+
+const MAX_ROWS: usize = 8;
+/// With less than this along B's consecutive side, loop overheads outweigh packing.
+const MIN_RUN: usize = 32;
+/// The depth of a block of dot products: its rows of A stay in the level-2 cache.
+const DOT_DEPTH: usize = 8192;
+/// The rows of A that one pass over a few columns of B serves, as many as AVX2's registers allow.
+const DOT_ROWS: usize = 4;
+/// The elements of C that stay in the level-2 cache while all of B's rows are added to them.
+const SUM_BLOCK_LEN: usize = 32 << 10;
+/// The rows of B that are added for each load and store of C.
+const SUM_ROWS: usize = 8;
+
+/// The strides of a thin product, whose shape is `[m, n, k]`.
+#[derive(Clone, Copy)]
+pub struct Path {
+    kind: Kind,
+    /// Between A's rows, and along them.
+    a: [usize; 2],
+    /// Between B's runs of consecutive elements.
+    b: usize,
+    /// Between C's rows, and along them.
+    c: [usize; 2],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// B's columns are consecutive: each element of C is a dot product.
+    Dots,
+    /// The same for few columns and many rows, by computing `Cᵀ = Bᵀ·Aᵀ`.
+    SwappedDots,
+    /// B's rows are consecutive: each row of C is a weighted sum of them.
+    Sums,
+}
+
+impl Path {
+    /// The thin path for this product, if it has one.
+    pub fn of(product: &Product) -> Option<Self> {
+        let Product { m, n, k, epilogue, .. } = *product;
+        let Rows::Strided(c_stride) = product.c.rows else { return None };
+        let a = match product.a.form {
+            Lhs::Rows(stride) => [stride, 1],
+            Lhs::Columns(stride) => [1, stride],
+            Lhs::Window(_) => return None,
+        };
+        let (b_rows, b_columns) = match product.b.form {
+            Rhs::Rows(stride) => (stride, 1),
+            Rhs::Columns(stride) => (1, stride),
+            Rhs::Window(_) | Rhs::Taps { .. } => return None,
+        };
+        let thin = |rows: usize| (1..=MAX_ROWS).contains(&rows);
+        let plain = epilogue.bias.is_none() && epilogue.activation.is_none();
+        if thin(m) && b_rows == 1 && k >= MIN_RUN {
+            Some(Self { kind: Kind::Dots, a, b: b_columns, c: [c_stride, 1] })
+        } else if thin(m) && b_columns == 1 && n >= MIN_RUN && plain {
+            Some(Self { kind: Kind::Sums, a, b: b_rows, c: [c_stride, 1] })
+        } else if thin(n) && a[1] == 1 && k >= MIN_RUN {
+            Some(Self {
+                kind: Kind::SwappedDots,
+                a: [b_columns, b_rows],
+                b: a[0],
+                c: [1, c_stride],
+            })
+        } else {
+            None
+        }
+    }
+
+    /// # Safety
+    ///
+    /// This path came from this product, and the conditions of [`Product::run`] hold.
+    pub unsafe fn run(self, engine: &Engine, product: &Product, scratch: &mut [f32]) {
+        let swapped = self.kind == Kind::SwappedDots;
+        let (m, n) = if swapped { (product.n, product.m) } else { (product.m, product.n) };
+        let parts = engine.stream_parts(product.batch.saturating_mul(n * product.k));
+        let by_item = product.batch >= parts;
+        let scratch = Shared(scratch[..parts * SCRATCH_LEN].as_mut_ptr());
+        engine.pool.run(parts, &|part| {
+            let (items, columns) = if by_item {
+                (share(product.batch, 1, parts, part), 0..n)
+            } else {
+                (0..product.batch, share(n, MAX_LANES, parts, part))
+            };
+            for item in items {
+                let one = product.item(item);
+                let (a, b) =
+                    if swapped { (one.b.data, one.a.data) } else { (one.a.data, one.b.data) };
+                let (c, k, epilogue) = (one.c.data, one.k, one.epilogue);
+                let task = Task { path: self, a, b, c, m, k, columns: columns.clone(), epilogue };
+                // SAFETY: the task's items and columns are the product's, and this thread's alone.
+                unsafe {
+                    match self.kind {
+                        Kind::Sums => engine.isa.run(Sums(&task)),
+                        _ => task.dots(engine, scratch.get().add(part * SCRATCH_LEN)),
+                    }
+                }
+            }
+        });
+    }
+}
+
+/// One thread's columns of one product.
+#[derive(Clone)]
+struct Task {
+    path: Path,
+    a: *const f32,
+    b: *const f32,
+    c: *mut f32,
+    m: usize,
+    k: usize,
+    columns: Range<usize>,
+    epilogue: Epilogue,
+}
+
+impl Task {
+    unsafe fn dots(&self, engine: &Engine, scratch: *mut f32) {
+        const { assert!(MAX_ROWS * DOT_DEPTH <= SCRATCH_LEN) };
+        let [row_stride, depth_stride] = self.path.a;
+        for depths in blocks(0..self.k, DOT_DEPTH) {
+            let mut block = self.clone();
+            block.k = depths.len();
+            block.epilogue = self.epilogue.stage(depths.start == 0, depths.end == self.k);
+            // SAFETY: the block is inside A and B, and a gathered one fits the scratch.
+            unsafe {
+                block.a = self.a.add(depths.start * depth_stride);
+                block.b = self.b.add(depths.start);
+                if depth_stride != 1 {
+                    for depth in 0..block.k {
+                        for row in 0..self.m {
+                            *scratch.add(row * DOT_DEPTH + depth) =
+                                *block.a.add(row * row_stride + depth * depth_stride);
+                        }
+                    }
+                    (block.a, block.path.a) = (scratch, [DOT_DEPTH, 1]);
+                }
+                engine.isa.run(Dots(&block));
+            }
+        }
+    }
+}
+
+/// A block of dot products, whose rows of A are consecutive in memory.
+struct Dots<'a>(&'a Task);
+
+impl Kernel for Dots<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            // Sixteen registers hold the sums of only three columns, with their operands.
+            if V::TILE_VECTORS > 2 || self.0.m <= 2 {
+                self.all::<V, 4>()
+            } else {
+                self.all::<V, 3>()
+            }
+        }
+    }
+}
+
+impl Dots<'_> {
+    #[inline(always)]
+    unsafe fn all<V: Vector, const COLUMNS: usize>(&self) {
+        for columns in blocks(self.0.columns.clone(), COLUMNS) {
+            for rows in blocks(0..self.0.m, DOT_ROWS) {
+                let columns = columns.clone();
+                // SAFETY: the tile is inside the task.
+                unsafe {
+                    match rows.len() {
+                        1 => self.tile::<V, 1, COLUMNS>(rows.start, columns),
+                        2 => self.tile::<V, 2, COLUMNS>(rows.start, columns),
+                        3 => self.tile::<V, 3, COLUMNS>(rows.start, columns),
+                        _ => self.tile::<V, DOT_ROWS, COLUMNS>(rows.start, columns),
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tile<V: Vector, const ROWS: usize, const COLUMNS: usize>(
+        &self,
+        first_row: usize,
+        columns: Range<usize>,
+    ) {
+        let Task { path, k, epilogue, .. } = *self.0;
+        // SAFETY: A and B are read to depth `k`. A short tile repeats its last column of B, and
+        // stores only its own.
+        unsafe {
+            let a: [_; ROWS] =
+                std::array::from_fn(|row| self.0.a.add((first_row + row) * path.a[0]));
+            let b: [_; COLUMNS] = std::array::from_fn(|column| {
+                self.0.b.add((columns.start + column).min(columns.end - 1) * path.b)
+            });
+            let mut sums = [[V::splat(0.0); COLUMNS]; ROWS];
+            let whole = k - k % V::LANES;
+            for step in 0..whole / V::LANES {
+                add_products(&mut sums, a, b, step * V::LANES, V::LANES);
+            }
+            if whole < k {
+                add_products(&mut sums, a, b, whole, k - whole);
+            }
+            let mut totals = [[0.0; COLUMNS]; ROWS];
+            for row in 0..ROWS {
+                for column in 0..COLUMNS {
+                    totals[row][column] = sums[row][column].sum();
+                }
+            }
+            for (row, totals) in (first_row..).zip(totals) {
+                for (column, total) in columns.clone().zip(totals) {
+                    let c = self.0.c.add(row * path.c[0] + column * path.c[1]);
+                    epilogue.finish(total, c, if path.kind == Kind::Dots { column } else { row });
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn add_products<V: Vector, const ROWS: usize, const COLUMNS: usize>(
+    sums: &mut [[V; COLUMNS]; ROWS],
+    a: [*const f32; ROWS],
+    b: [*const f32; COLUMNS],
+    depth: usize,
+    lanes: usize,
+) {
+    // SAFETY: the caller promises these lanes of every row and column.
+    unsafe {
+        let mut b_values = [V::splat(0.0); COLUMNS];
+        for column in 0..COLUMNS {
+            b_values[column] = V::load_up_to(b[column].add(depth), lanes);
+        }
+        for row in 0..ROWS {
+            let a_values = V::load_up_to(a[row].add(depth), lanes);
+            for column in 0..COLUMNS {
+                sums[row][column] = a_values.mul_add(b_values[column], sums[row][column]);
+            }
+        }
+    }
+}
+
+/// Rows of C as weighted sums of B's rows.
+struct Sums<'a>(&'a Task);
+
+impl Kernel for Sums<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) {
+        let Task { path, c, m, k, epilogue, .. } = *self.0;
+        let width = (SUM_BLOCK_LEN / m).next_multiple_of(MAX_LANES);
+        for columns in blocks(self.0.columns.clone(), width) {
+            // SAFETY: the block is inside the task.
+            unsafe {
+                for row in 0..m {
+                    let start = c.add(row * path.c[0] + columns.start);
+                    let row = std::slice::from_raw_parts_mut(start, columns.len());
+                    if epilogue.beta == 0.0 {
+                        row.fill(0.0);
+                    } else {
+                        row.iter_mut().for_each(|value| *value *= epilogue.beta);
+                    }
+                }
+                for step in 0..k / SUM_ROWS {
+                    self.add::<V, SUM_ROWS>(step * SUM_ROWS, columns.clone());
+                }
+                for depth in k - k % SUM_ROWS..k {
+                    self.add::<V, 1>(depth, columns.clone());
+                }
+            }
+        }
+    }
+}
+
+impl Sums<'_> {
+    /// Adds `DEPTH` rows of B, from `first` on, to every row of C.
+    #[inline(always)]
+    unsafe fn add<V: Vector, const DEPTH: usize>(&self, first: usize, columns: Range<usize>) {
+        let Task { path, a, b, c, m, epilogue, .. } = *self.0;
+        // SAFETY: the caller promises these rows and columns.
+        unsafe {
+            let mut weights = [[0.0; DEPTH]; MAX_ROWS];
+            for row in 0..m {
+                for depth in 0..DEPTH {
+                    let value = *a.add(row * path.a[0] + (first + depth) * path.a[1]);
+                    weights[row][depth] = epilogue.alpha * value;
+                }
+            }
+            for lanes in blocks(columns, V::LANES) {
+                let mut b_rows = [V::splat(0.0); DEPTH];
+                for depth in 0..DEPTH {
+                    let from = b.add((first + depth) * path.b + lanes.start);
+                    b_rows[depth] = V::load_up_to(from, lanes.len());
+                }
+                for (row, weights) in weights[..m].iter().enumerate() {
+                    let c = c.add(row * path.c[0] + lanes.start);
+                    let mut sum = V::load_up_to(c, lanes.len());
+                    for depth in 0..DEPTH {
+                        sum = V::splat(weights[depth]).mul_add(b_rows[depth], sum);
+                    }
+                    sum.store_up_to(c, lanes.len());
+                }
+            }
+        }
+    }
+}

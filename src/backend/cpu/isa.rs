@@ -1,0 +1,190 @@
+//! Choosing an instruction set at run time, and running a kernel in it.
+
+use std::fmt;
+use std::str::FromStr;
+
+#[cfg(target_arch = "x86_64")]
+use super::vector::{Avx2, Avx512};
+use super::vector::{Plain, Vector};
+use crate::{Error, Result};
+
+/// A family of CPU kernels, from the narrowest to the widest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum InstructionSet {
+    /// Plain Rust, for any processor.
+    Portable,
+    /// AVX2 with FMA.
+    Avx2,
+    /// AVX-512F.
+    Avx512,
+}
+
+impl InstructionSet {
+    /// The widest set that this processor has.
+    pub fn native() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            return if is_x86_feature_detected!("avx512f") { Self::Avx512 } else { Self::Avx2 };
+        }
+        Self::Portable
+    }
+
+    /// The cap that the user set in `GRADWIRE_CPU`, if any.
+    pub(super) fn from_environment() -> Result<Option<Self>> {
+        let name = std::env::var_os("GRADWIRE_CPU").filter(|name| !name.is_empty());
+        let parsed = name.map(|name| name.to_string_lossy().parse::<Self>());
+        parsed.transpose().map_err(|error| error.at("GRADWIRE_CPU"))
+    }
+}
+
+impl fmt::Display for InstructionSet {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Portable => "portable",
+            Self::Avx2 => "avx2",
+            Self::Avx512 => "avx512",
+        })
+    }
+}
+
+impl FromStr for InstructionSet {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let mut sets = [Self::Portable, Self::Avx2, Self::Avx512].into_iter();
+        sets.find(|set| name.trim().eq_ignore_ascii_case(&set.to_string())).ok_or_else(|| {
+            Error::input(format!("unknown instruction set {name:?}; use avx512, avx2 or portable"))
+        })
+    }
+}
+
+/// A loop that is written once over [`Vector`]. Implementations are `#[inline(always)]`, as is all
+/// that they call, so that they are compiled inside the functions at the foot of this file.
+pub trait Kernel {
+    type Output;
+
+    /// # Safety
+    ///
+    /// The processor has `V`'s instruction set, and the kernel's own conditions hold.
+    unsafe fn run<V: Vector>(self) -> Self::Output;
+}
+
+/// An instruction set that this processor is known to have.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa {
+    set: InstructionSet,
+    /// Runs the set's tile shapes over plain vectors, so that any processor can test them.
+    #[cfg(test)]
+    emulated: bool,
+}
+
+impl Isa {
+    pub fn at_most(cap: InstructionSet) -> Self {
+        Self {
+            set: cap.min(InstructionSet::native()),
+            #[cfg(test)]
+            emulated: false,
+        }
+    }
+
+    #[cfg(test)]
+    pub fn emulating(set: InstructionSet) -> Self {
+        Self { set, emulated: true }
+    }
+
+    pub fn set(self) -> InstructionSet {
+        self.set
+    }
+
+    /// # Safety
+    ///
+    /// The kernel's own conditions hold.
+    #[inline(always)]
+    pub unsafe fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        // SAFETY: `at_most` chose no set that the processor lacks, and plain vectors need none.
+        unsafe {
+            match self.set {
+                #[cfg(test)]
+                InstructionSet::Avx512 if self.emulated => run_plain::<Plain<16, 4>, K>(kernel),
+                #[cfg(test)]
+                InstructionSet::Avx2 if self.emulated => run_plain::<Plain<8, 2>, K>(kernel),
+                #[cfg(target_arch = "x86_64")]
+                InstructionSet::Avx512 => run_avx512(kernel),
+                #[cfg(target_arch = "x86_64")]
+                InstructionSet::Avx2 => run_avx2(kernel),
+                _ => run_plain::<Plain<4, 2>, K>(kernel),
+            }
+        }
+    }
+
+    /// Compiles an ordinary loop for this set. The closure must be `#[inline(always)]`.
+    #[inline(always)]
+    pub fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        struct Body<F>(F);
+
+        impl<R, F: FnOnce() -> R> Kernel for Body<F> {
+            type Output = R;
+
+            #[inline(always)]
+            unsafe fn run<V: Vector>(self) -> R {
+                self.0()
+            }
+        }
+
+        // SAFETY: a safe closure has no conditions.
+        unsafe { self.run(Body(body)) }
+    }
+
+    /// The lanes of a vector, and the columns of a tile of C.
+    pub fn widths(self) -> (usize, usize) {
+        struct Widths;
+
+        impl Kernel for Widths {
+            type Output = (usize, usize);
+
+            unsafe fn run<V: Vector>(self) -> Self::Output {
+                (V::LANES, V::LANES * V::TILE_VECTORS)
+            }
+        }
+
+        // SAFETY: this kernel only reads constants.
+        unsafe { self.run(Widths) }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx2,fma")]
+unsafe fn run_avx512<K: Kernel>(kernel: K) -> K::Output {
+    // SAFETY: passed on to the caller.
+    unsafe { kernel.run::<Avx512>() }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma")]
+unsafe fn run_avx2<K: Kernel>(kernel: K) -> K::Output {
+    // SAFETY: passed on to the caller.
+    unsafe { kernel.run::<Avx2>() }
+}
+
+#[inline(never)]
+unsafe fn run_plain<V: Vector, K: Kernel>(kernel: K) -> K::Output {
+    // SAFETY: passed on to the caller.
+    unsafe { kernel.run::<V>() }
+}
+
+/// The bytes of one core's level-2 cache.
+pub fn level_2_cache_bytes() -> usize {
+    /// Assumed where the processor does not say: few current ones have less.
+    const USUAL: usize = 512 << 10;
+    #[cfg(target_arch = "x86_64")]
+    {
+        // `cpuid` traps to the hypervisor in a virtual machine, so ask once.
+        static KIB: std::sync::LazyLock<u32> =
+            std::sync::LazyLock::new(|| std::arch::x86_64::__cpuid(0x8000_0006).ecx >> 16);
+        if *KIB > 0 {
+            return (*KIB as usize) << 10;
+        }
+    }
+    USUAL
+}

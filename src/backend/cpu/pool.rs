@@ -1,0 +1,197 @@
+//! The threads that run a kernel's parts.
+//!
+//! A step is dozens of short kernels in a row. So the caller takes a part itself, workers spin
+//! between kernels before they sleep, and starting a kernel allocates nothing. Part `i` always runs
+//! on thread `i`, whose cache still holds what it wrote in the kernel before.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::float_mode::flushing_denormals;
+use crate::{Error, Result};
+
+/// How long an idle thread stays awake: several times the cost of waking it in a virtual machine.
+const SPIN: Duration = Duration::from_micros(200);
+
+pub struct Pool {
+    workers: Vec<(Arc<Mailbox>, JoinHandle<()>)>,
+    /// One kernel at a time uses the mailboxes.
+    turn: Mutex<()>,
+}
+
+/// On its own cache lines, since its worker spins on it.
+#[derive(Default)]
+#[repr(align(128))]
+struct Mailbox {
+    /// A `Job` on the caller's stack, or null.
+    job: AtomicPtr<()>,
+    closed: AtomicBool,
+}
+
+struct Job<'a> {
+    work: &'a (dyn Fn(usize) + Sync),
+    unfinished: AtomicUsize,
+    panicked: AtomicBool,
+    caller: thread::Thread,
+}
+
+impl Pool {
+    pub fn new(threads: usize) -> Result<Self> {
+        let mut pool = Self { workers: Vec::new(), turn: Mutex::new(()) };
+        for part in 1..threads {
+            let mailbox = Arc::new(Mailbox::default());
+            let theirs = Arc::clone(&mailbox);
+            let worker = thread::Builder::new()
+                .name(format!("gradwire-{part}"))
+                .spawn(move || serve(&theirs, part))
+                .map_err(|error| {
+                    Error::runtime(format!("cannot start {threads} threads: {error}; use fewer"))
+                })?;
+            pool.workers.push((mailbox, worker));
+        }
+        Ok(pool)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.workers.len() + 1
+    }
+
+    /// How many threads are worth using, if each should get at least `grain` of the `work`.
+    pub fn parts(&self, work: usize, grain: usize) -> usize {
+        (work / grain.max(1)).clamp(1, self.threads())
+    }
+
+    /// Calls `work` with each number below `parts`, at most one for each thread, and waits.
+    pub fn run(&self, parts: usize, work: &(dyn Fn(usize) + Sync)) {
+        if parts <= 1 {
+            return flushing_denormals(&|| work(0));
+        }
+        let helpers = &self.workers[..parts - 1];
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let job = Job {
+            work,
+            unfinished: AtomicUsize::new(helpers.len()),
+            panicked: AtomicBool::new(false),
+            caller: thread::current(),
+        };
+        for (mailbox, worker) in helpers {
+            mailbox.job.store((&raw const job).cast_mut().cast(), Release);
+            worker.thread().unpark();
+        }
+        // Workers borrow `job`, so not even a panic may leave before they finish.
+        let own = catch_unwind(AssertUnwindSafe(|| flushing_denormals(&|| work(0))));
+        wait_until(|| job.unfinished.load(Acquire) == 0);
+        own.unwrap_or_else(|panic| resume_unwind(panic));
+        assert!(!job.panicked.load(Relaxed), "a kernel panicked on a worker thread");
+    }
+
+    /// Shares `items` among `parts` threads. Each output holds equally many elements for each item,
+    /// perhaps none, and `work` gets its part's number, items and pieces of the outputs.
+    pub fn split<const N: usize>(
+        &self,
+        parts: usize,
+        items: usize,
+        outputs: [&mut [f32]; N],
+        work: impl Fn(usize, Range<usize>, [&mut [f32]; N]) + Sync,
+    ) {
+        if items == 0 {
+            return;
+        }
+        // Boundaries between single elements fall on whole cache lines.
+        let unit = if items > 1024 * parts { 16 } else { 1 };
+        let outputs = outputs.map(|output| (output.len() / items, Shared(output.as_mut_ptr())));
+        self.run(parts, &|part| {
+            let range = share(items, unit, parts, part);
+            let pieces = outputs.each_ref().map(|(width, start)| {
+                // SAFETY: the outputs are borrowed for this call, `items · width` is within each,
+                // and the parts' ranges are disjoint.
+                unsafe {
+                    let first = start.get().add(range.start * width);
+                    std::slice::from_raw_parts_mut(first, range.len() * width)
+                }
+            });
+            work(part, range, pieces);
+        });
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for (mailbox, worker) in self.workers.drain(..) {
+            mailbox.closed.store(true, Release);
+            worker.thread().unpark();
+            // Workers catch their kernels' panics, so there is nothing to report.
+            let _ = worker.join();
+        }
+    }
+}
+
+fn serve(mailbox: &Mailbox, part: usize) {
+    loop {
+        wait_until(|| !mailbox.job.load(Relaxed).is_null() || mailbox.closed.load(Acquire));
+        let job = mailbox.job.swap(std::ptr::null_mut(), Acquire).cast::<Job<'_>>();
+        // SAFETY: `Pool::run` keeps the job alive until `unfinished` is 0, which is our last use.
+        let Some(job) = (unsafe { job.as_ref() }) else { return };
+        if catch_unwind(AssertUnwindSafe(|| flushing_denormals(&|| (job.work)(part)))).is_err() {
+            job.panicked.store(true, Relaxed);
+        }
+        let caller = job.caller.clone();
+        if job.unfinished.fetch_sub(1, Release) == 1 {
+            caller.unpark();
+        }
+    }
+}
+
+/// Spins, and then sleeps until unparked. Spinning yields, in case threads outnumber cores.
+fn wait_until(ready: impl Fn() -> bool) {
+    let start = Instant::now();
+    while start.elapsed() < SPIN {
+        for _ in 0..64 {
+            if ready() {
+                return;
+            }
+            std::hint::spin_loop();
+        }
+        thread::yield_now();
+    }
+    while !ready() {
+        thread::park();
+    }
+}
+
+/// Part `part` of `0..len`, cut into `parts` near-equal ranges at multiples of `unit`.
+pub fn share(len: usize, unit: usize, parts: usize, part: usize) -> Range<usize> {
+    let units = len.div_ceil(unit);
+    let edge = |part: usize| ((units * part).div_ceil(parts) * unit).min(len);
+    edge(part)..edge(part + 1)
+}
+
+/// Cuts a range into consecutive blocks of `size`, of which the last may be short.
+#[inline(always)]
+pub fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut start = range.start;
+    std::iter::from_fn(move || {
+        let block = start..range.end.min(start + size);
+        start = block.end;
+        (!block.is_empty()).then_some(block)
+    })
+}
+
+/// A pointer that a kernel's threads all use, each for its own elements.
+#[derive(Clone, Copy)]
+pub struct Shared(pub *mut f32);
+
+// SAFETY: holding the pointer is harmless. Whoever uses it shows that the threads do not collide.
+unsafe impl Sync for Shared {}
+
+impl Shared {
+    /// The pointer. As a method, it makes closures capture the wrapper and not its field.
+    pub fn get(&self) -> *mut f32 {
+        self.0
+    }
+}

@@ -1,0 +1,172 @@
+//! The micro-kernel: a tile of C, held in registers while a panel of B streams past.
+//!
+//! Each step of depth loads one row of the panel as vectors, broadcasts one value from each row of
+//! A, and adds all their products. With AVX-512 that is 10 loads for 24 multiply-adds.
+
+// Index loops with constant bounds unroll fully, which is what keeps the arrays in registers.
+#![allow(clippy::needless_range_loop)]
+
+use std::ops::Range;
+
+use super::super::isa::{Isa, Kernel};
+use super::super::vector::{Vector, prefetch};
+use super::{Epilogue, Rectifier};
+
+pub const TILE_ROWS: usize = 6;
+
+/// Consecutive elements of a row of A, at the same offset from each row's start.
+#[derive(Clone, Copy, Default)]
+pub struct Segment {
+    pub offset: isize,
+    pub len: usize,
+}
+
+pub struct Tile<'a> {
+    /// The starts of A's rows. Past `rows`, any valid row will do.
+    pub a: [*const f32; TILE_ROWS],
+    pub segments: &'a [Segment],
+    /// A packed panel, with a row for each element of the segments.
+    pub b: *const f32,
+    /// The starts of C's rows, at column 0.
+    pub c: [*mut f32; TILE_ROWS],
+    pub rows: usize,
+    pub columns: Range<usize>,
+    pub epilogue: &'a Epilogue,
+}
+
+impl Tile<'_> {
+    /// Runs the smallest micro-kernel that covers this tile.
+    ///
+    /// # Safety
+    ///
+    /// The pointers are valid as the fields say, and the tile is not empty or wider than a panel.
+    #[inline(always)]
+    pub unsafe fn multiply(&self, isa: Isa, lanes: usize) {
+        let vectors = (self.columns.len() + lanes - 1) >> lanes.trailing_zeros();
+        // SAFETY: as the caller promises, with the tile's own number of vectors.
+        unsafe {
+            match self.rows {
+                ..=2 => self.multiply_rows::<2>(isa, vectors),
+                3..=4 => self.multiply_rows::<4>(isa, vectors),
+                _ => self.multiply_rows::<TILE_ROWS>(isa, vectors),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn multiply_rows<const ROWS: usize>(&self, isa: Isa, vectors: usize) {
+        // SAFETY: as for `multiply`.
+        unsafe {
+            match vectors {
+                1 => isa.run(Micro::<ROWS, 1>(self)),
+                2 => isa.run(Micro::<ROWS, 2>(self)),
+                3 => isa.run(Micro::<ROWS, 3>(self)),
+                _ => isa.run(Micro::<ROWS, 4>(self)),
+            }
+        }
+    }
+}
+
+struct Micro<'a, const ROWS: usize, const VECTORS: usize>(&'a Tile<'a>);
+
+impl<const ROWS: usize, const VECTORS: usize> Kernel for Micro<'_, ROWS, VECTORS> {
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) {
+        assert!(VECTORS <= V::TILE_VECTORS, "a tile is never wider than a panel");
+        let tile = self.0;
+        for row in 0..ROWS {
+            for vector in 0..VECTORS {
+                prefetch(tile.c[row].wrapping_add(tile.columns.start + vector * V::LANES));
+            }
+        }
+        // SAFETY: A is read only within its segments, and B within its panel, whose rows are whole
+        // vectors. Lanes past the last column hold stale values, and are never stored.
+        unsafe {
+            let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
+            let mut b = tile.b;
+            for segment in tile.segments {
+                let mut a = tile.a;
+                for row in 0..ROWS {
+                    a[row] = a[row].wrapping_offset(segment.offset);
+                }
+                for depth in 0..segment.len {
+                    let mut b_row = [V::splat(0.0); VECTORS];
+                    for vector in 0..VECTORS {
+                        b_row[vector] = V::load(b.add(vector * V::LANES));
+                    }
+                    for row in 0..ROWS {
+                        let value = V::splat(*a[row].add(depth));
+                        for vector in 0..VECTORS {
+                            sums[row][vector] = value.mul_add(b_row[vector], sums[row][vector]);
+                        }
+                    }
+                    b = b.add(V::TILE_VECTORS * V::LANES);
+                }
+            }
+            finish(tile, sums);
+        }
+    }
+}
+
+/// Applies the epilogue and stores the tile. Only a row's last vector can be partial.
+#[inline(always)]
+unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    tile: &Tile<'_>,
+    mut sums: [[V; VECTORS]; ROWS],
+) {
+    let Epilogue { alpha, beta, bias, activation } = *tile.epilogue;
+    let (start, rows) = (tile.columns.start, tile.rows);
+    let mut lanes = [V::LANES; VECTORS];
+    lanes[VECTORS - 1] = tile.columns.len() - (VECTORS - 1) * V::LANES;
+    let mut c = tile.c;
+    for row in 0..ROWS {
+        c[row] = c[row].wrapping_add(start);
+    }
+    macro_rules! each {
+        (|$row:ident, $vector:ident| $body:expr) => {
+            for $row in 0..ROWS {
+                for $vector in 0..VECTORS {
+                    $body;
+                }
+            }
+        };
+    }
+
+    // SAFETY: C and the bias are touched only in the tile's own rows and columns.
+    unsafe {
+        if alpha != 1.0 {
+            each!(|row, vector| sums[row][vector] = sums[row][vector].mul(V::splat(alpha)));
+        }
+        if beta != 0.0 {
+            each!(|row, vector| if row < ROWS - 1 || row < rows {
+                let old = V::load_up_to(c[row].add(vector * V::LANES), lanes[vector]);
+                sums[row][vector] = old.mul_add(V::splat(beta), sums[row][vector]);
+            });
+        }
+        if let Some(bias) = bias {
+            for vector in 0..VECTORS {
+                let bias = V::load_up_to(bias.add(start + vector * V::LANES), lanes[vector]);
+                for row in 0..ROWS {
+                    sums[row][vector] = sums[row][vector].add(bias);
+                }
+            }
+        }
+        match activation {
+            None => {}
+            Some(Rectifier::Relu) => {
+                each!(
+                    |row, vector| sums[row][vector] = sums[row][vector].positive_or(V::splat(0.0))
+                );
+            }
+            Some(Rectifier::Leaky(slope)) => each!(|row, vector| {
+                let sum = sums[row][vector];
+                sums[row][vector] = sum.positive_or(sum.mul(V::splat(slope)));
+            }),
+        }
+        each!(|row, vector| if row < ROWS - 1 || row < rows {
+            sums[row][vector].store_up_to(c[row].add(vector * V::LANES), lanes[vector]);
+        });
+    }
+}

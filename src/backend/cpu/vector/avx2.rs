@@ -1,0 +1,94 @@
+//! Eight lanes, with AVX2 and FMA.
+
+// Each body is only intrinsics, whose conditions are exactly those that the trait states.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+use std::arch::x86_64::*;
+
+use super::{MAX_LANES, Vector};
+
+#[derive(Clone, Copy)]
+pub struct Avx2(__m256);
+
+#[inline(always)]
+unsafe fn first(count: usize) -> __m256i {
+    _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+}
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    const TILE_VECTORS: usize = 2;
+
+    #[inline(always)]
+    unsafe fn splat(value: f32) -> Self {
+        Self(_mm256_set1_ps(value))
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        Self(_mm256_loadu_ps(from))
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        Self(_mm256_maskload_ps(from, first(count)))
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        _mm256_storeu_ps(to, self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        _mm256_maskstore_ps(to, first(count), self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn add(self, other: Self) -> Self {
+        Self(_mm256_add_ps(self.0, other.0))
+    }
+
+    #[inline(always)]
+    unsafe fn mul(self, other: Self) -> Self {
+        Self(_mm256_mul_ps(self.0, other.0))
+    }
+
+    #[inline(always)]
+    unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
+    }
+
+    #[inline(always)]
+    unsafe fn positive_or(self, other: Self) -> Self {
+        let replaced = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, _mm256_setzero_ps());
+        Self(_mm256_blendv_ps(self.0, other.0, replaced))
+    }
+
+    #[inline(always)]
+    unsafe fn sum(self) -> f32 {
+        let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+        let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+        _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+    }
+
+    #[inline(always)]
+    unsafe fn transpose(rows: &mut [Self; MAX_LANES]) {
+        // First the 4×4 squares inside each 128-bit half, and then the halves themselves.
+        let mut squares = [_mm256_setzero_ps(); 8];
+        for i in [0, 4] {
+            let low01 = _mm256_unpacklo_ps(rows[i].0, rows[i + 1].0);
+            let high01 = _mm256_unpackhi_ps(rows[i].0, rows[i + 1].0);
+            let low23 = _mm256_unpacklo_ps(rows[i + 2].0, rows[i + 3].0);
+            let high23 = _mm256_unpackhi_ps(rows[i + 2].0, rows[i + 3].0);
+            squares[i] = _mm256_shuffle_ps::<0x44>(low01, low23);
+            squares[i + 1] = _mm256_shuffle_ps::<0xee>(low01, low23);
+            squares[i + 2] = _mm256_shuffle_ps::<0x44>(high01, high23);
+            squares[i + 3] = _mm256_shuffle_ps::<0xee>(high01, high23);
+        }
+        for i in 0..4 {
+            rows[i].0 = _mm256_permute2f128_ps::<0x20>(squares[i], squares[i + 4]);
+            rows[i + 4].0 = _mm256_permute2f128_ps::<0x31>(squares[i], squares[i + 4]);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Sixteen lanes, with AVX-512F.
+
+// Each body is only intrinsics, whose conditions are exactly those that the trait states.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+use std::arch::x86_64::*;
+
+use super::{MAX_LANES, Vector};
+
+#[derive(Clone, Copy)]
+pub struct Avx512(__m512);
+
+#[inline(always)]
+fn first(count: usize) -> __mmask16 {
+    ((1_u32 << count) - 1) as __mmask16
+}
+
+impl Vector for Avx512 {
+    const LANES: usize = 16;
+    const TILE_VECTORS: usize = 4;
+
+    #[inline(always)]
+    unsafe fn splat(value: f32) -> Self {
+        Self(_mm512_set1_ps(value))
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        Self(_mm512_loadu_ps(from))
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        Self(_mm512_maskz_loadu_ps(first(count), from))
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        _mm512_storeu_ps(to, self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        _mm512_mask_storeu_ps(to, first(count), self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn add(self, other: Self) -> Self {
+        Self(_mm512_add_ps(self.0, other.0))
+    }
+
+    #[inline(always)]
+    unsafe fn mul(self, other: Self) -> Self {
+        Self(_mm512_mul_ps(self.0, other.0))
+    }
+
+    #[inline(always)]
+    unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
+    }
+
+    #[inline(always)]
+    unsafe fn positive_or(self, other: Self) -> Self {
+        let replaced = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, _mm512_setzero_ps());
+        Self(_mm512_mask_blend_ps(replaced, self.0, other.0))
+    }
+
+    #[inline(always)]
+    unsafe fn sum(self) -> f32 {
+        _mm512_reduce_add_ps(self.0)
+    }
+
+    #[inline(always)]
+    unsafe fn transpose(rows: &mut [Self; MAX_LANES]) {
+        // First the 4×4 squares inside each 128-bit quarter, and then the quarters themselves.
+        let mut squares = [_mm512_setzero_ps(); 16];
+        for i in [0, 4, 8, 12] {
+            let low01 = _mm512_unpacklo_ps(rows[i].0, rows[i + 1].0);
+            let high01 = _mm512_unpackhi_ps(rows[i].0, rows[i + 1].0);
+            let low23 = _mm512_unpacklo_ps(rows[i + 2].0, rows[i + 3].0);
+            let high23 = _mm512_unpackhi_ps(rows[i + 2].0, rows[i + 3].0);
+            squares[i] = _mm512_shuffle_ps::<0x44>(low01, low23);
+            squares[i + 1] = _mm512_shuffle_ps::<0xee>(low01, low23);
+            squares[i + 2] = _mm512_shuffle_ps::<0x44>(high01, high23);
+            squares[i + 3] = _mm512_shuffle_ps::<0xee>(high01, high23);
+        }
+        for i in 0..4 {
+            let even01 = _mm512_shuffle_f32x4::<0x88>(squares[i], squares[i + 4]);
+            let odd01 = _mm512_shuffle_f32x4::<0xdd>(squares[i], squares[i + 4]);
+            let even23 = _mm512_shuffle_f32x4::<0x88>(squares[i + 8], squares[i + 12]);
+            let odd23 = _mm512_shuffle_f32x4::<0xdd>(squares[i + 8], squares[i + 12]);
+            rows[i].0 = _mm512_shuffle_f32x4::<0x88>(even01, even23);
+            rows[i + 4].0 = _mm512_shuffle_f32x4::<0x88>(odd01, odd23);
+            rows[i + 8].0 = _mm512_shuffle_f32x4::<0xdd>(even01, even23);
+            rows[i + 12].0 = _mm512_shuffle_f32x4::<0xdd>(odd01, odd23);
+        }
+    }
+}
