@@ -1,1 +1,5 @@
 //! Models.
+
+pub(crate) mod model;
+
+pub use model::{Model, OptimizerKind, Settings};

@@ -1,0 +1,193 @@
+//! Model files: a network's layers, loss and training settings, in TOML.
+
+mod layer;
+mod settings;
+mod suggest;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::io;
+use std::path::Path;
+
+pub(crate) use layer::{LayerKind, LayerSpec};
+pub use settings::{OptimizerKind, Settings};
+
+use crate::ops::{self, Activation, Loss};
+use crate::tensor::Shape;
+use crate::{Error, Result};
+use table::{Document, Table};
+
+const BUILTINS: [(&str, &str); 2] = [
+    ("discriminator", include_str!("../../../models/discriminator.toml")),
+    ("fashion", include_str!("../../../models/fashion.toml")),
+];
+
+const LOSSES: [(&str, Loss); 4] = [
+    ("bce_with_logits", Loss::BceWithLogits),
+    ("bce", Loss::Bce),
+    ("cross_entropy", Loss::CrossEntropy),
+    ("mse", Loss::Mse),
+];
+
+/// The keys at the top of a file.
+const KEYS: [&str; 4] = ["input", "loss", "train", "layer"];
+
+/// A checked description of a network. It holds no weights, so it is small whatever it describes.
+///
+/// ```
+/// use gradwire::nn::Model;
+///
+/// let text = r#"
+///     input = [1, 8, 8]
+///     loss = "cross_entropy"
+///     layer = [{ type = "flatten" }, { type = "linear", out_features = 10 }]
+/// "#;
+/// assert_eq!(Model::parse(text, "digits.toml")?.parameters(), 650);
+/// assert_eq!(Model::open("discriminator")?.parameters(), 138_905_153);
+/// # Ok::<(), gradwire::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Model {
+    /// The file's path or the built-in name, for messages.
+    pub(crate) origin: String,
+    pub(crate) input: Shape,
+    /// Never empty.
+    pub(crate) layers: Vec<LayerSpec>,
+    /// The loss, and the line that names it.
+    loss: Option<(Loss, usize)>,
+    settings: Settings,
+}
+
+impl Model {
+    /// The built-in model of this name, or else the model file at this path.
+    pub fn open(name_or_path: impl AsRef<Path>) -> Result<Self> {
+        let path = name_or_path.as_ref();
+        let origin = path.display().to_string();
+        if let Ok(source) = Self::builtin_source(&origin) {
+            return Self::parse(source, &origin);
+        }
+        match text::read(path) {
+            Ok(text) => Self::parse(&text, &origin),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::input(format!(
+                "\"{origin}\" is neither a model file nor a built-in model; {}",
+                suggest::advice(&origin, "built-in models", &suggest::names(&BUILTINS))
+            ))),
+            Err(error) => Err(Error::input(format!("{origin}: {error}"))),
+        }
+    }
+
+    /// Reads the text of a model file. Errors name `origin` as the file.
+    pub fn parse(text: &str, origin: &str) -> Result<Self> {
+        let text = text::tidy(text).map_err(|error| error.at(origin))?;
+        let document = Document::parse(&text, origin)?;
+        let top = document.top();
+        top.allow_only(&KEYS, |key| match key {
+            "augment" => Some(suggest::UNSUPPORTED.into()),
+            _ if settings::KEYS.contains(&key) => Some("belongs in the [train] table".into()),
+            _ => None,
+        })?;
+        let loss = match top.get("loss") {
+            Some(loss) => Some((loss.choice("losses", &LOSSES)?, loss.line())),
+            None => None,
+        };
+        let settings = match top.get("train") {
+            Some(train) => Settings::parse(&train.table()?.called("[train]"))?,
+            None => Settings::default(),
+        };
+        let input = parse_input(&top)?;
+        let layers = layer::parse_chain(&top.require("layer", layer::EXAMPLE)?, input)?;
+        Ok(Self { origin: origin.into(), input, layers, loss, settings })
+    }
+
+    /// The model file of a built-in model: `discriminator` or `fashion`.
+    pub fn builtin_source(name: &str) -> Result<&'static str> {
+        suggest::choose("built-in model", name, "built-in models", &BUILTINS)
+    }
+
+    /// The number of weights and biases.
+    pub fn parameters(&self) -> u64 {
+        self.layers.iter().map(LayerSpec::parameters).sum()
+    }
+
+    /// Each convolution, in order, over `batch` images.
+    pub fn convolutions(&self, batch: usize) -> Result<Vec<ops::Conv2d>> {
+        let resize = |layer: &LayerSpec| match layer.kind {
+            LayerKind::Conv2d { op, .. } => Some(
+                op.with_batch(batch)
+                    .map_err(|error| error.at(layer::title(&layer.name)).at(&self.origin)),
+            ),
+            _ => None,
+        };
+        self.layers.iter().filter_map(resize).collect()
+    }
+
+    /// The file's `[train]` table.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The shape of the last layer's result, for one sample.
+    pub(crate) fn output(&self) -> Shape {
+        self.layers.last().map_or(self.input, |layer| layer.output)
+    }
+
+    /// The loss, if the model can be trained with it. Prediction needs none of this to hold.
+    pub(crate) fn training_loss(&self) -> Result<Loss> {
+        let Some((loss, line)) = self.loss else {
+            return Err(Error::input(format!(
+                "{}: training needs a loss; add a line such as loss = \"cross_entropy\" at the \
+                 top of the file (the losses are {})",
+                self.origin,
+                suggest::list(&suggest::names(&LOSSES))
+            )));
+        };
+        if self.parameters() == 0 {
+            return Err(Error::input(format!(
+                "{}: the model has no parameters to train; add a linear or conv2d layer",
+                self.origin
+            )));
+        }
+        let fault = match (loss, self.output()) {
+            (Loss::CrossEntropy, image @ Shape::Image { .. }) => format!(
+                "cross_entropy needs one score for each class, but the model ends in an image of \
+                 {image}; add a flatten layer, and a linear layer with one output for each class"
+            ),
+            (Loss::CrossEntropy, Shape::Features(1)) => "cross_entropy of a single output is \
+                always 0; use loss = \"bce_with_logits\", or give the last layer one output for \
+                each class"
+                .into(),
+            (Loss::Bce, _) if !self.ends_in_sigmoid() => "bce needs probabilities, but the model \
+                does not end in a sigmoid; use loss = \"bce_with_logits\", or add a sigmoid layer"
+                .into(),
+            _ => return Ok(loss),
+        };
+        Err(Error::input(format!("{}:{line}: {fault}", self.origin)))
+    }
+
+    fn ends_in_sigmoid(&self) -> bool {
+        let last = self.layers.iter().rfind(|layer| layer.kind != LayerKind::Flatten);
+        last.is_some_and(|layer| layer.kind == LayerKind::Activation(Activation::Sigmoid))
+    }
+}
+
+fn parse_input(top: &Table) -> Result<Shape> {
+    const EXPECTED: &str = "the shape of one sample, [channels, height, width] or [features]";
+    let value = top.require("input", "input = [3, 32, 32] at the top of the file")?;
+    let dims = value.items(EXPECTED)?.map(|dim| dim.whole()).collect::<Result<Vec<usize>>>()?;
+    if dims.contains(&0) {
+        return Err(value.error(format!("input {dims:?} is empty; no size may be 0")));
+    }
+    ops::elements("an input", &dims).map_err(|error| value.error(error))?;
+    match dims[..] {
+        [features] => Ok(Shape::Features(features)),
+        [channels, height, width] => Ok(Shape::Image { channels, height, width }),
+        _ => Err(value.mismatch(EXPECTED)),
+    }
+}
+
+/// Advice for a top-level key that was written below a table's header, and so fell into the table.
+fn misplaced(key: &str) -> Option<String> {
+    KEYS.contains(&key).then(|| "belongs at the top of the file, above the first table".into())
+}
