@@ -1,0 +1,105 @@
+"""Runs the `gradwire` command as a script would."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# Only a hang takes this long.
+TIMEOUT_SECONDS = 900
+
+
+def toml(value):
+    """A value as inline TOML, whose scalars JSON spells the same way."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return json.dumps(value)
+
+
+def as_flags(options):
+    """`weight_decay=0.1` becomes `--weight-decay 0.1`, and `no_shuffle=True` a bare flag."""
+    for name, value in options.items():
+        yield f"--{name.replace('_', '-')}"
+        if value is not True:
+            yield ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+@dataclass
+class Run:
+    """What a command printed with `--json`."""
+
+    events: list[dict]
+
+    def all(self, kind):
+        return [event for event in self.events if event["event"] == kind]
+
+    @property
+    def start(self):
+        (start,) = self.all("start")
+        return start
+
+    @property
+    def losses(self):
+        return [step["loss"] for step in self.all("step")]
+
+    @property
+    def summary(self):
+        return self.events[-1]
+
+
+@dataclass
+class Gradwire:
+    """The command, and a folder for its files."""
+
+    binary: Path
+    folder: Path
+
+    def run(self, command, **options):
+        arguments = [str(self.binary), command, *as_flags(options), "--json"]
+        result = subprocess.run(
+            arguments, cwd=self.folder, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+        )
+        assert result.returncode == 0, f"{' '.join(arguments)}\n{result.stderr}"
+        run = Run([json.loads(line) for line in result.stdout.splitlines()])
+        assert run.summary["event"] == "summary"
+        return run
+
+    def train(self, **options):
+        """The run, and the weights that it saved."""
+        path = self.folder / "trained.safetensors"
+        return self.run("train", save=path, **options), take(path)
+
+    def predict(self, **options):
+        path = self.folder / "output.safetensors"
+        self.run("predict", out=path, **options)
+        return take(path)["output"]
+
+    def model_file(self, spec):
+        path = self.folder / "model.toml"
+        path.write_text("".join(f"{key} = {toml(value)}\n" for key, value in spec.items()))
+        return path
+
+    def tensor_file(self, name, tensors):
+        path = self.folder / f"{name}.safetensors"
+        save_file({key: tensor.contiguous() for key, tensor in tensors.items()}, path)
+        return path
+
+
+def take(path):
+    """Reads a file of tensors and removes it, so that it cannot pass for another run's."""
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    path.unlink()
+    return tensors
+
+
+def find_binary():
+    path = Path(os.environ.get("GRADWIRE_BIN", ROOT / "target/debug/gradwire")).resolve()
+    assert path.is_file(), f"{path} is missing: run `cargo build`, or set GRADWIRE_BIN"
+    return path

@@ -1,0 +1,67 @@
+"""The built-in models at full size, and on real images."""
+
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import cases
+import reference
+from command import ROOT
+
+pytestmark = pytest.mark.slow
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+# The rate is large so that f32 weights show the small gradients of the first layers.
+DISCRIMINATOR = reference.Case(cases.discriminator(), cases.sgd(100.0), samples=2, batch=2)
+
+
+@pytest.fixture
+def report(capsys):
+    def show(text):
+        with capsys.disabled():
+            print(f"\n{text}")
+
+    return show
+
+
+@pytest.fixture
+def fashion():
+    assert FASHION.is_dir(), "run `scripts/setup fashion` to install dataset-fashion-mnist"
+    return FASHION
+
+
+def test_fashion_passes_84_percent_in_one_epoch(gradwire, fashion, report):
+    flags = {"model": ROOT / "models/fashion.toml", "data": fashion, "ranks": 2}
+    runs = [gradwire.run("train", **flags, seed=seed) for seed in range(5)]
+    assert [len(run.losses) for run in runs] == [938] * 5
+    accuracies = [run.summary["eval"]["accuracy"] for run in runs]
+    median = statistics.median(accuracies)
+    report(f"Fashion-MNIST: median {median:.2%} of {', '.join(f'{a:.2%}' for a in accuracies)}")
+    assert median > 0.84
+
+
+def test_the_discriminator_tells_trousers_from_sneakers(gradwire, fashion, tmp_path, report):
+    images = tmp_path / "images"
+    export = [sys.executable, ROOT / "scripts/export-fashion", images, "--source", fashion]
+    subprocess.run([*export, "--classes", "trouser", "sneaker", "--limit", "100"], check=True)
+    run = gradwire.run("train", model="discriminator", data=images, steps=60, ranks=2)
+    accuracy = run.summary["eval"]["accuracy"]
+    report(f"Discriminator: {accuracy:.1%} of 200 held-out images after 60 steps")
+    assert run.start["parameters"] == 138_905_153
+    assert accuracy >= 0.9
+
+
+def test_pytorchs_own_rounding_is_well_inside_the_bound():
+    reference.assert_rounding_is_small(DISCRIMINATOR, 1)
+
+
+def test_one_step_of_the_discriminator_matches_pytorch(gradwire, report):
+    run, weights = gradwire.train(**DISCRIMINATOR.flags(gradwire), steps=1, ranks=2)
+    found = reference.errors(DISCRIMINATOR, 1, run.losses, weights)
+    worst = max(found, key=found.get)
+    report(f"Discriminator against PyTorch: at most {found[worst]:.1e}, in {worst}")
+    reference.assert_within(reference.BOUND, found)
