@@ -1,1 +1,48 @@
-//! Data.
+//! Users' files: datasets and their loader, weights, and output that is replaced atomically.
+//!
+//! Files are read with `pread`, never mapped, so one that shrinks gives an error and not a signal.
+
+mod array;
+mod budget;
+mod dataset;
+mod folder;
+mod generated;
+mod idx;
+mod image;
+mod input;
+mod labels;
+mod loader;
+mod npy;
+mod npz;
+mod open;
+mod output;
+mod scalar;
+mod schedule;
+mod tensor_file;
+mod tensor_writer;
+
+pub(crate) use dataset::{Batch, Dataset, TargetKind};
+pub(crate) use loader::Loader;
+pub(crate) use open::{open_prediction, open_training};
+pub(crate) use output::OutputFile;
+pub(crate) use schedule::Schedule;
+pub(crate) use tensor_file::TensorFile;
+pub(crate) use tensor_writer::TensorWriter;
+
+use crate::ops::Loss;
+use crate::tensor::Shape;
+
+/// What a model asks of its data.
+#[derive(Clone, Debug)]
+pub(crate) struct Task {
+    pub input: Shape,
+    /// The number of values that the model gives for one sample.
+    pub outputs: usize,
+    pub loss: Loss,
+    /// The setting that decides `outputs`, for cures: `out_features of layer "7"`.
+    pub last_layer: String,
+    /// The seed of the generated task.
+    pub seed: u64,
+    /// The bytes that this rank may spend on data.
+    pub memory: u64,
+}

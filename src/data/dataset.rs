@@ -1,0 +1,204 @@
+//! Samples and their targets, whatever format they came in.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::array::{Array, CHUNK_BYTES, reserve};
+use super::generated::Generated;
+use super::image::{Decoder, ImageShape};
+use crate::Result;
+
+/// Which of a [`Batch`]'s vectors holds its targets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TargetKind {
+    Classes,
+    Values,
+    None,
+}
+
+/// One rank's share of one part of a step. Each vector's length is what is filled.
+#[derive(Debug)]
+pub(crate) struct Batch {
+    pub rows: usize,
+    /// The number of samples in this step's whole global batch.
+    pub step_rows: usize,
+    /// `rows` samples, each in PyTorch's C, H, W order.
+    pub x: Vec<f32>,
+    /// One class number for each row.
+    pub classes: Vec<u32>,
+    /// One target for each row and output.
+    pub values: Vec<f32>,
+}
+
+/// At least one sample, checked against a model. Clones share the data.
+#[derive(Clone)]
+pub(crate) struct Dataset(Arc<Contents>);
+
+pub(super) struct Contents {
+    pub len: usize,
+    /// The number of elements in one sample.
+    pub width: usize,
+    pub samples: Samples,
+    pub targets: Targets,
+    pub class_names: Option<Vec<String>>,
+    pub warnings: Vec<String>,
+}
+
+pub(super) enum Samples {
+    /// `pixels` are divided by 255.
+    Array {
+        path: PathBuf,
+        array: Array,
+        pixels: bool,
+    },
+    /// `memory` bounds the decoding of one image.
+    Images {
+        paths: Vec<PathBuf>,
+        shape: ImageShape,
+        memory: u64,
+    },
+    Generated(Generated),
+}
+
+pub(super) enum Targets {
+    None,
+    Classes(Vec<u32>),
+    /// `width` values for each sample. They stay in their file, since they can be as large as `x`.
+    Values {
+        path: PathBuf,
+        array: Array,
+        width: usize,
+        are_classes: bool,
+    },
+    /// The generated task's `width` values, each 0 or 1.
+    Generated {
+        task: Generated,
+        width: usize,
+    },
+}
+
+/// What one thread keeps between samples.
+#[derive(Default)]
+pub(super) struct Scratch {
+    bytes: Vec<u8>,
+    decoder: Decoder,
+}
+
+impl Scratch {
+    pub const BYTES: u64 = CHUNK_BYTES as u64;
+}
+
+impl Dataset {
+    pub(super) fn new(contents: Contents) -> Self {
+        Self(Arc::new(contents))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// The names of an image folder's classes, by number. The model may have more outputs.
+    pub fn class_names(&self) -> Option<&[String]> {
+        self.0.class_names.as_deref()
+    }
+
+    /// An image's path, or else the index.
+    pub fn sample_name(&self, index: usize) -> String {
+        match &self.0.samples {
+            Samples::Images { paths, .. } if index < paths.len() => {
+                paths[index].display().to_string()
+            }
+            _ => index.to_string(),
+        }
+    }
+
+    /// Whether accuracy means anything.
+    pub fn has_classes(&self) -> bool {
+        match self.0.targets {
+            Targets::None => false,
+            Targets::Classes(_) => true,
+            Targets::Values { are_classes, .. } => are_classes,
+            Targets::Generated { task, .. } => task.has_classes(),
+        }
+    }
+
+    pub fn target_kind(&self) -> TargetKind {
+        match self.0.targets {
+            Targets::None => TargetKind::None,
+            Targets::Classes(_) => TargetKind::Classes,
+            Targets::Values { .. } | Targets::Generated { .. } => TargetKind::Values,
+        }
+    }
+
+    /// What was skipped or looks mistaken, for the user to see.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.warnings
+    }
+
+    /// The elements that one row takes in `x`, `classes` and `values`.
+    fn widths(&self) -> [usize; 3] {
+        match self.0.targets {
+            Targets::None => [self.0.width, 0, 0],
+            Targets::Classes(_) => [self.0.width, 1, 0],
+            Targets::Values { width, .. } | Targets::Generated { width, .. } => {
+                [self.0.width, 0, width]
+            }
+        }
+    }
+
+    pub(super) fn bytes_per_row(&self) -> u64 {
+        (self.widths().iter().sum::<usize>() * size_of::<f32>()) as u64
+    }
+
+    /// A batch with room for `rows`.
+    pub(super) fn empty_batch(&self, rows: usize) -> Result<Batch> {
+        let [x, classes, values] = self.widths().map(|width| width.saturating_mul(rows));
+        let (x, classes, values) = (reserve(x)?, reserve(classes)?, reserve(values)?);
+        Ok(Batch { rows: 0, step_rows: 0, x, classes, values })
+    }
+
+    pub(super) fn resize(&self, batch: &mut Batch, rows: usize) {
+        let [x, classes, values] = self.widths();
+        batch.rows = rows;
+        batch.x.resize(rows * x, 0.0);
+        batch.classes.resize(rows * classes, 0);
+        batch.values.resize(rows * values, 0.0);
+    }
+
+    /// Puts sample `index` in a batch's `row`.
+    pub(super) fn read(
+        &self,
+        index: usize,
+        batch: &mut Batch,
+        row: usize,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let x = &mut batch.x[row * self.0.width..][..self.0.width];
+        match &self.0.samples {
+            Samples::Array { path, array, pixels } => {
+                let read = array.read(index * x.len(), x, &mut scratch.bytes);
+                read.map_err(|error| error.at(path.display()))?;
+                if *pixels {
+                    x.iter_mut().for_each(|pixel| *pixel /= 255.0);
+                }
+            }
+            Samples::Images { paths, shape, memory } => {
+                scratch.decoder.read(&paths[index], *shape, *memory, x)?;
+            }
+            Samples::Generated(task) => task.sample(index, x),
+        }
+        match &self.0.targets {
+            Targets::None => {}
+            Targets::Classes(classes) => batch.classes[row] = classes[index],
+            Targets::Values { path, array, width, .. } => {
+                let values = &mut batch.values[row * width..][..*width];
+                let read = array.read(index * width, values, &mut scratch.bytes);
+                read.map_err(|error| error.at(path.display()))?;
+            }
+            Targets::Generated { task, width } => {
+                task.targets(index, &mut batch.values[row * width..][..*width]);
+            }
+        }
+        Ok(())
+    }
+}
