@@ -85,6 +85,7 @@ pub(super) enum Format {
 impl Format {
     fn of(head: &[u8]) -> Self {
         let holds = |text: &[u8]| head.windows(text.len()).any(|window| window == text);
+        let is_text = |byte: &u8| matches!(byte, b'\t' | b'\n' | b'\r' | b' '..0xff);
         match head {
             // First, since a header's length can spell any of the short signatures.
             [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\n', ..] => Self::Safetensors,
@@ -96,7 +97,7 @@ impl Format {
             [0x1f, 0x8b, ..] => Self::Gzip,
             [0, 0, 8..=14, 1..=4, ..] => Self::Idx,
             _ if head.starts_with(b"version https://git-lfs") => Self::LfsPointer,
-            _ if head.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace()) => Self::Text,
+            _ if head.iter().all(is_text) => Self::Text,
             _ if ::image::guess_format(head).is_ok() => Self::Image,
             [_, _, _, _, _, _, _, _, b'{', ..] => Self::Safetensors,
             _ => Self::Unknown,

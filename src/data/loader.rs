@@ -29,7 +29,7 @@ struct Shared {
 }
 
 struct Queues {
-    empty: Vec<Batch>,
+    empty: VecDeque<Batch>,
     ready: VecDeque<Batch>,
     /// Why there is nothing after `ready`, once the thread has ended.
     end: Option<Error>,
@@ -47,9 +47,9 @@ impl Loader {
     pub fn start(dataset: Dataset, schedule: Schedule) -> Result<Self> {
         let sampler = Sampler::new(schedule, dataset.len())?;
         let rows = schedule.largest_share(dataset.len());
-        let mut empty = Vec::with_capacity(BUFFERS);
+        let mut empty = VecDeque::with_capacity(BUFFERS);
         for _ in 0..BUFFERS {
-            empty.push(dataset.empty_batch(rows)?);
+            empty.push_back(dataset.empty_batch(rows)?);
         }
         let queues = Queues { empty, ready: VecDeque::with_capacity(BUFFERS), end: None };
         let shared = Arc::new(Shared {
@@ -77,7 +77,7 @@ impl Loader {
     /// Waits for the next batch: `accumulate` of them for each step, empty shares included.
     pub fn next(&mut self) -> Result<&Batch> {
         if let Some(used) = self.current.take() {
-            self.shared.update(|queues| queues.empty.push(used));
+            self.shared.update(|queues| queues.empty.push_back(used));
         }
         let batch = self.shared.wait_for(|queues| {
             queues.ready.pop_front().map(Ok).or_else(|| queues.end.clone().map(Err))
@@ -104,7 +104,7 @@ impl Shared {
             for part in 0..schedule.accumulate {
                 let free = |queues: &mut Queues| match stopped() {
                     true => Some(None),
-                    false => queues.empty.pop().map(Some),
+                    false => queues.empty.pop_front().map(Some),
                 };
                 let Some(mut batch) = self.wait_for(free) else { return Ok(()) };
                 let share = sampler.share(step, part);

@@ -20,6 +20,8 @@ mod scalar;
 mod schedule;
 mod tensor_file;
 mod tensor_writer;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use dataset::{Batch, Dataset, TargetKind};
 pub(crate) use loader::Loader;

@@ -246,3 +246,22 @@ fn explain(error: &io::Error) -> String {
     };
     format!("cannot write it: {error}; {cure}")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_named_draft_is_removed_or_renamed() {
+        let folder = tempfile::tempdir().unwrap();
+        let target = folder.path().join("out");
+        let files = || fs::read_dir(folder.path()).unwrap().count();
+        let abandoned = Draft::create_named(target.clone()).unwrap();
+        let (draft, mut file) = Draft::create_named(target.clone()).unwrap();
+        assert_eq!((files(), target.exists()), (2, false));
+        drop(abandoned);
+        file.write_all(b"new").unwrap();
+        draft.commit(&file).unwrap();
+        assert_eq!((files(), fs::read(&target).unwrap()), (1, b"new".to_vec()));
+    }
+}

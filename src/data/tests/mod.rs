@@ -1,0 +1,53 @@
+//! The module as the trainer uses it, on files that the tests write.
+
+mod arrays;
+mod damage;
+mod fixtures;
+mod generated;
+mod images;
+mod labels;
+mod loader;
+mod output;
+mod weights;
+
+use std::path::Path;
+
+use super::{Batch, Dataset, Loader, Schedule, Task, open_training};
+use crate::ops::Loss;
+use crate::tensor::Shape;
+use crate::{ErrorKind, Result};
+
+fn task(input: Shape, outputs: usize, loss: Loss) -> Task {
+    let last_layer = "out_features of layer \"7\"".to_owned();
+    Task { input, outputs, loss, last_layer, seed: 0, memory: 64 << 20 }
+}
+
+fn image(channels: usize, height: usize, width: usize) -> Shape {
+    Shape::Image { channels, height, width }
+}
+
+fn open(path: &Path, task: &Task) -> Result<Dataset> {
+    Ok(open_training(Some(path), None, task)?.0)
+}
+
+fn in_order(batch: usize, steps: u64) -> Schedule {
+    Schedule { batch, accumulate: 1, rank: 0, ranks: 1, shuffle: None, steps }
+}
+
+/// The whole dataset as one batch.
+fn load(dataset: &Dataset) -> Result<Batch> {
+    let mut loader = Loader::start(dataset.clone(), in_order(dataset.len(), 1))?;
+    let Batch { rows, step_rows, x, classes, values } = loader.next()?;
+    let (x, classes, values) = (x.clone(), classes.clone(), values.clone());
+    Ok(Batch { rows: *rows, step_rows: *step_rows, x, classes, values })
+}
+
+/// Asserts an input error whose message holds each of `parts`.
+#[track_caller]
+fn refused<T>(result: Result<T>, parts: &[&str]) {
+    let Err(error) = result else { panic!("accepted, where {parts:?} was expected") };
+    assert_eq!(error.kind(), ErrorKind::Input, "{error}");
+    for part in parts {
+        assert!(error.to_string().contains(part), "{part:?} is not in: {error}");
+    }
+}
