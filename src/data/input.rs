@@ -126,8 +126,9 @@ impl Format {
         let cure = match self {
             Self::Torch => format!(
                 "convert it in Python: import torch, safetensors.torch as st; w = torch.load(\
-                 {path:?}, map_location=\"cpu\"); st.save_file({{k: v.contiguous().clone() for k, \
-                 v in w.get(\"state_dict\", w.get(\"net\", w)).items()}}, \"weights.safetensors\")"
+                 {path:?}, map_location=\"cpu\"); w = next((w[k] for k in (\"state_dict\", \
+                 \"model_state_dict\", \"model\", \"net\") if k in w), w); st.save_file({{k: \
+                 v.contiguous().clone() for k, v in w.items()}}, \"weights.safetensors\")"
             ),
             Self::Zip | Self::Npy | Self::Hdf5 => "load its arrays in Python, and save them with \
                 safetensors.numpy.save_file({name: array}, \"weights.safetensors\")"

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Cursor, Write};
 use std::path::{Path, PathBuf};
 
-use flate2::write::GzEncoder;
+use flate2::write::{GzEncoder, ZlibEncoder};
 use image::{DynamicImage, GrayImage, ImageFormat, Luma, RgbImage};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -115,6 +115,25 @@ pub fn encode(image: impl Into<DynamicImage>, format: ImageFormat) -> Vec<u8> {
 /// A PNG of one grey level.
 pub fn png(level: u8) -> Vec<u8> {
     encode(GrayImage::from_pixel(2, 2, Luma([level])), ImageFormat::Png)
+}
+
+/// A PNG of one row of indices into `palette`, which the image crate cannot write.
+pub fn palette_png(palette: &[u8], row: &[u8]) -> Vec<u8> {
+    let chunk = |kind: &[u8], data: &[u8]| {
+        let mut crc = flate2::Crc::new();
+        crc.update(&[kind, data].concat());
+        [&(data.len() as u32).to_be_bytes(), kind, data, &crc.sum().to_be_bytes()].concat()
+    };
+    let header = [&(row.len() as u32).to_be_bytes()[..], &[0, 0, 0, 1, 8, 3, 0, 0, 0]].concat();
+    let mut pixels = ZlibEncoder::new(Vec::new(), flate2::Compression::default());
+    pixels.write_all(&[&[0], row].concat()).unwrap();
+    let chunks = [
+        chunk(b"IHDR", &header),
+        chunk(b"PLTE", palette),
+        chunk(b"IDAT", &pixels.finish().unwrap()),
+        chunk(b"IEND", &[]),
+    ];
+    [&b"\x89PNG\r\n\x1a\n"[..], &chunks.concat()].concat()
 }
 
 pub fn noise(width: u32, height: u32) -> RgbImage {

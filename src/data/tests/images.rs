@@ -43,6 +43,8 @@ fn channels_and_depths_are_converted() {
     let read = |bytes: Vec<u8>, channels, width| pixels(&bytes, image(channels, 1, width)).unwrap();
     let primaries = RgbImage::from_vec(3, 1, vec![255, 0, 0, 0, 255, 0, 0, 0, 255]).unwrap();
     assert_eq!(levels(&read(encode(primaries, ImageFormat::Png), 1, 3)), [76, 150, 29]);
+    let indexed = palette_png(&[1, 2, 3, 4, 5, 6], &[1, 0]);
+    assert_eq!(levels(&read(indexed, 3, 2)), [4, 1, 5, 2, 6, 3]);
     let clear = RgbaImage::from_vec(2, 1, vec![10, 20, 30, 0, 10, 20, 30, 255]).unwrap();
     assert_eq!(levels(&read(encode(clear, ImageFormat::Png), 3, 1)), [10, 20, 30]);
     let grey = GrayAlphaImage::from_vec(1, 1, vec![51, 7]).unwrap();
