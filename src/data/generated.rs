@@ -39,7 +39,8 @@ impl Generated {
         let by_class = task.loss == Loss::CrossEntropy;
         ensure!(
             !by_class || task.outputs > 1,
-            "cross_entropy of one output is always 0; set {} to 2, or set loss = \"bce_with_logits\"",
+            "cross_entropy of one output is always 0; set {} to 2, or set \
+             loss = \"bce_with_logits\"",
             task.last_layer
         );
         let generated = Self {

@@ -40,14 +40,14 @@ impl ImageShape {
     pub fn new(input: Shape) -> Result<Self> {
         let Shape::Image { channels, height, width } = input else {
             return Err(Error::input(format!(
-                "these are images, and the model's input is {input}; set input = [1, height, width] \
-                 or [3, height, width], and start with a flatten layer"
+                "these are images, and the model's input is {input}; set input = \
+                 [1, height, width] or [3, height, width], and start with a flatten layer"
             )));
         };
         ensure!(
             channels == 1 || channels == 3,
-            "images are read as grey or RGB, and the model's input {input} has {channels} channels; \
-             set input = [1, {height}, {width}] or [3, {height}, {width}]"
+            "images are read as grey or RGB, and the model's input {input} has {channels} \
+             channels; set input = [1, {height}, {width}] or [3, {height}, {width}]"
         );
         ensure!(
             (height * width) as u64 <= MAX_PIXELS,

@@ -85,7 +85,7 @@ pub(super) enum Format {
 impl Format {
     fn of(head: &[u8]) -> Self {
         let holds = |text: &[u8]| head.windows(text.len()).any(|window| window == text);
-        let is_text = |byte: &u8| matches!(byte, b'\t' | b'\n' | b'\r' | b' '..0xff);
+        let is_text = |byte: &u8| matches!(byte, b'\t' | b'\n' | b'\r' | b' '..=0xfe);
         match head {
             // First, since a header's length can spell any of the short signatures.
             [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\n', ..] => Self::Safetensors,

@@ -133,8 +133,8 @@ impl Opener<'_> {
             for wanted in ["x", "y"].into_iter().take(1 + usize::from(labelled)) {
                 ensure!(
                     names.iter().any(|name| name == wanted),
-                    "there is no array {wanted:?}, and the file holds {}; save the samples as x and \
-                     their labels as y, as in numpy.savez(\"data.npz\", x=samples, y=labels)",
+                    "there is no array {wanted:?}, and the file holds {}; save the samples as x \
+                     and their labels as y, as in numpy.savez(\"data.npz\", x=samples, y=labels)",
                     some_of(&names)
                 );
             }

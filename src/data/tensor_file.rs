@@ -191,10 +191,8 @@ impl<'de> Visitor<'de> for Header {
         while let Some(name) = map.next_key::<String>()? {
             if name == METADATA_KEY {
                 self.metadata = map.next_value::<Option<_>>()?.unwrap_or_default();
-            } else if self.tensors.contains_key(&name) {
+            } else if self.tensors.insert(name.clone(), map.next_value()?).is_some() {
                 return Err(de::Error::custom(format!("tensor {name:?} is named twice")));
-            } else {
-                self.tensors.insert(name, map.next_value()?);
             }
         }
         Ok(self)

@@ -46,6 +46,8 @@ fn cases() -> Vec<Case> {
 
 /// Writes `bytes` as the case's file, and loads the dataset that it belongs to.
 fn attempt(folder: &Folder, case: &Case, bytes: &[u8]) -> Option<(Vec<f32>, Vec<u32>)> {
+    // To overwrite a file makes ext4 wait for the disk, and to make a new one does not.
+    let _ = std::fs::remove_file(folder.join(case.name));
     folder.put(case.name, bytes);
     let dataset = folder.join(case.name.split('/').next().unwrap());
     let task = task(image(1, 2, 3), 2, Loss::CrossEntropy);
