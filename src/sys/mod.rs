@@ -3,6 +3,9 @@
 
 #[cfg(feature = "train")]
 pub(crate) mod file;
+pub(crate) mod futex;
 pub(crate) mod memory;
+pub(crate) mod shared;
+pub(crate) mod socket;
 #[cfg(feature = "train")]
 pub(crate) mod usage;

@@ -1,0 +1,181 @@
+//! Waiting for a peer: spin, then offer the core, then sleep and watch for failures.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::lane::Lane;
+use super::peer_error;
+use crate::sys::futex;
+use crate::{Error, Result};
+
+/// A running peer answers within this, and a context switch costs about as much.
+const SPIN: Duration = Duration::from_micros(1);
+/// Until this, a rank yields: that lets a peer on the same core run, and avoids a wake-up, which
+/// takes tens of microseconds in a virtual machine.
+const YIELD: Duration = Duration::from_micros(100);
+/// A yield this long gave the core to other work for a whole time slice. A sleeper would have got
+/// it back at once, so the rank stops yielding for [`BACK_OFF`] times as long as it lost.
+const SLOW_YIELD: Duration = Duration::from_micros(700);
+const BACK_OFF: u32 = 16;
+/// How long to spin while not yielding.
+const BUSY_SPIN: Duration = Duration::from_micros(5);
+/// How often a sleeper looks for dead peers, and for failures in other lanes.
+const TICK: Duration = Duration::from_millis(50);
+/// A longer gap between looks means that this process was suspended, most likely with its peers.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+
+pub(super) struct Patience {
+    pub timeout: Duration,
+    no_yield_until: Instant,
+}
+
+impl Patience {
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, no_yield_until: Instant::now() }
+    }
+}
+
+/// Measures a wait against the timeout, leaving out any time for which the job was suspended.
+pub(super) struct Watch {
+    last_look: Instant,
+    elapsed: Duration,
+}
+
+impl Watch {
+    pub fn start() -> Self {
+        Self { last_look: Instant::now(), elapsed: Duration::ZERO }
+    }
+
+    /// The time so far, once a tick, and `None` in between.
+    pub fn tick(&mut self) -> Option<Duration> {
+        let gap = self.last_look.elapsed();
+        (gap >= TICK).then(|| {
+            self.last_look += gap;
+            self.elapsed += gap.min(LONGEST_GAP);
+            self.elapsed
+        })
+    }
+}
+
+impl Lane {
+    /// Waits until `peer` has made `ready` true, and returns how long that took.
+    pub(super) fn wait(&mut self, peer: usize, ready: impl Fn(&Self) -> bool) -> Result<Duration> {
+        if ready(self) {
+            return Ok(Duration::ZERO);
+        }
+        let start = Instant::now();
+        let may_yield = start >= self.patience.no_yield_until;
+        let mut now = start;
+        while !ready(self) {
+            if now - start < if may_yield { SPIN } else { BUSY_SPIN } {
+                std::hint::spin_loop();
+                now = Instant::now();
+            } else if may_yield && now - start < YIELD {
+                std::thread::yield_now();
+                let lost = now.elapsed();
+                now += lost;
+                if lost > SLOW_YIELD {
+                    self.patience.no_yield_until = now + lost.min(TICK) * BACK_OFF;
+                }
+            } else {
+                let outcome = self.sleep(peer, &ready);
+                self.seat().bell.0.store(0, Relaxed);
+                return outcome.map(|()| start.elapsed());
+            }
+        }
+        Ok(now - start)
+    }
+
+    #[cold]
+    fn sleep(&self, peer: usize, ready: &dyn Fn(&Self) -> bool) -> Result<()> {
+        let (bell, awaited) = (&self.seat().bell.0, peer as u32 + 1);
+        let mut watch = Watch::start();
+        loop {
+            // With the fence in `wake`: this rank sees the peer's news, or the peer sees the bell.
+            bell.store(awaited, Relaxed);
+            fence(SeqCst);
+            if ready(self) {
+                return Ok(());
+            }
+            self.look_round(&mut watch)?;
+            futex::wait(bell, awaited, TICK);
+        }
+    }
+
+    /// Ends a wait if the group has failed, a rank that is needed has gone, or time is up.
+    pub(super) fn look_round(&self, watch: &mut Watch) -> Result<()> {
+        self.check()?;
+        let Some(elapsed) = watch.tick() else { return Ok(()) };
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        self.seat().progress.0.heartbeat.store(now.as_millis() as u64, Relaxed);
+        let lost = self.others(0..self.size()).find_map(|peer| self.lost(peer));
+        match lost.or_else(|| (elapsed >= self.patience.timeout).then(|| self.timed_out())) {
+            Some(error) => Err(self.give_up(&error)),
+            None => Ok(()),
+        }
+    }
+
+    /// Wakes those of `peers` that sleep for this rank.
+    pub(super) fn wake(&self, peers: Range<usize>) {
+        fence(SeqCst);
+        let own = self.rank() as u32 + 1;
+        for bell in self.others(peers).map(|peer| &self.memory.seat(peer).bell.0) {
+            if bell.load(Relaxed) == own && bell.compare_exchange(own, 0, Relaxed, Relaxed).is_ok()
+            {
+                futex::wake(bell);
+            }
+        }
+    }
+
+    pub(super) fn wake_all(&self) {
+        for bell in self.others(0..self.size()).map(|peer| &self.memory.seat(peer).bell.0) {
+            if bell.swap(0, SeqCst) != 0 {
+                futex::wake(bell);
+            }
+        }
+    }
+
+    fn has_finished(&self, peer: usize) -> bool {
+        self.memory.seat(peer).progress.0.finished.load(Acquire) >= self.sequence
+    }
+
+    /// An error if `peer` has gone without finishing this call.
+    fn lost(&self, peer: usize) -> Option<Error> {
+        let pid = self.group.pid(peer)?;
+        // In this order, since a rank finishes, then leaves, and then drops its mark.
+        let alive = self.group.file.is_marked(peer);
+        let left = self.memory.seat(peer).progress.0.left.load(Acquire) != 0;
+        if alive && !left || self.has_finished(peer) {
+            return None;
+        }
+        let fate = if left { "left the group" } else { "died" };
+        Some(peer_error(format!("rank {peer} (pid {pid}) {fate} while the others still needed it")))
+    }
+
+    /// Names the rank at fault, which may not be the one that this rank waits for.
+    fn timed_out(&self) -> Error {
+        let peers = || self.others(0..self.size());
+        let absent: Vec<_> = peers().filter(|&peer| self.group.pid(peer).is_none()).collect();
+        let late: Vec<_> = peers().filter(|&peer| !self.has_entered(peer)).collect();
+        let heartbeat = |&peer: &usize| self.memory.seat(peer).progress.0.heartbeat.load(Relaxed);
+        let silent = peers().filter(|&peer| !self.has_finished(peer)).min_by_key(heartbeat);
+        let (ranks, task) = if !absent.is_empty() {
+            (absent, "join the group".into())
+        } else if !late.is_empty() {
+            (late, format!("enter collective {}", self.sequence))
+        } else {
+            (Vec::from_iter(silent), format!("go on with collective {}", self.sequence))
+        };
+        timeout_error(self.patience.timeout, &ranks, &task)
+    }
+}
+
+pub(super) fn timeout_error(timeout: Duration, ranks: &[usize], task: &str) -> Error {
+    let ranks: Vec<_> = ranks.iter().map(|rank| format!("rank {rank}")).collect();
+    peer_error(format!(
+        "timed out after {timeout:?} waiting for {} to {task}: if it is only slow, raise the timeout",
+        ranks.join(", ")
+    ))
+}
