@@ -1,0 +1,61 @@
+//! `--ranks N`: one process supervises N copies of itself, and reports why they ended.
+
+mod outcome;
+mod rank;
+mod signals;
+mod supervisor;
+
+use gradwire::ErrorKind;
+use gradwire::comm::{self, Communicator};
+
+pub use signals::handle_signals;
+
+/// Holds a rank's number and its group's id, as `RANK:ID`.
+const RANK_VARIABLE: &str = "GRADWIRE_LAUNCHED_RANK";
+
+/// Why the command failed, and the status that it should exit with.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub status: u8,
+    pub message: String,
+}
+
+impl Failure {
+    fn runtime(message: String) -> Self {
+        Self { status: 1, message }
+    }
+}
+
+impl From<gradwire::Error> for Failure {
+    fn from(error: gradwire::Error) -> Self {
+        let status = if error.kind() == ErrorKind::Input { 2 } else { 1 };
+        Self { status, message: error.to_string() }
+    }
+}
+
+/// Whether a supervisor started this process.
+pub fn is_rank() -> bool {
+    std::env::var_os(RANK_VARIABLE).is_some()
+}
+
+/// Runs `job` on `ranks` ranks, and returns the root cause if any fails.
+///
+/// A single rank runs here. For more, this process starts copies of itself with the same
+/// arguments, which must reach this same call. In those it returns only on success.
+pub fn run(
+    ranks: usize,
+    config: &comm::Config,
+    job: impl FnOnce(&mut Communicator) -> gradwire::Result<()>,
+) -> Result<(), Failure> {
+    if !(1..=comm::MAX_RANKS).contains(&ranks) {
+        let message = format!("--ranks must be from 1 to {}, not {ranks}", comm::MAX_RANKS);
+        return Err(Failure { status: 2, message });
+    }
+    if ranks == 1 {
+        Ok(job(&mut Communicator::single())?)
+    } else if is_rank() {
+        rank::run(ranks, config, job)
+    } else {
+        signals::deferred(|| supervisor::run(ranks))
+    }
+}
