@@ -158,8 +158,15 @@ impl Lane {
     fn timed_out(&self) -> Error {
         let peers = || self.others(0..self.size());
         let absent: Vec<_> = peers().filter(|&peer| self.group.pid(peer).is_none()).collect();
-        let late: Vec<_> = peers().filter(|&peer| !self.has_entered(peer)).collect();
         let heartbeat = |&peer: &usize| self.memory.seat(peer).progress.0.heartbeat.load(Relaxed);
+        // A rank that is itself waiting, in the call before this one, is not to blame.
+        let recently = heartbeat(&self.rank()).saturating_sub(4 * TICK.as_millis() as u64);
+        let held_up = |peer: &usize| {
+            let finished = self.memory.seat(*peer).progress.0.finished.load(Acquire);
+            finished + 1 < self.sequence && heartbeat(peer) > recently
+        };
+        let late: Vec<_> =
+            peers().filter(|peer| !self.has_entered(*peer) && !held_up(peer)).collect();
         let silent = peers().filter(|&peer| !self.has_finished(peer)).min_by_key(heartbeat);
         let (ranks, task) = if !absent.is_empty() {
             (absent, "join the group".into())
