@@ -24,6 +24,7 @@ mod call;
 mod communicator;
 mod config;
 mod id;
+mod number;
 mod reduce;
 mod schedule;
 mod shm;

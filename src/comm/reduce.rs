@@ -4,10 +4,10 @@
 //! reading the peers' memory. Half types are combined in f32, and rounded only in the final result.
 #![allow(unsafe_code)]
 
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::Reduction;
+use super::number::{Number, Stored};
 use crate::tensor::DType;
 
 /// Elements in a block: for f32, eight of AVX2's sixteen registers.
@@ -61,8 +61,13 @@ impl Fold<'_> {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2,f16c")]
     unsafe fn run_avx2(&self) {
-        // SAFETY: the promise of `run`'s caller.
-        unsafe { self.run_portable() }
+        // SAFETY: the promise of `run`'s caller. `F16c` is laid out as f16.
+        unsafe {
+            match self.dtype {
+                DType::F16 => self.of_type::<super::number::F16c>(),
+                _ => self.run_portable(),
+            }
+        }
     }
 
     #[inline(always)]
@@ -157,112 +162,42 @@ unsafe fn load<T: Stored, const N: usize>(operand: Operand, start: usize) -> [T:
     }
 }
 
-/// A type in which partial results are computed.
-trait Number: Copy {
-    fn plus(self, other: Self) -> Self;
-    fn times(self, other: Self) -> Self;
-    fn least(self, other: Self) -> Self;
-    fn greatest(self, other: Self) -> Self;
-    fn over(self, ranks: usize) -> Self;
-}
-
-/// A type in which elements are stored.
-trait Stored: Copy {
-    type Partial: Number;
-    fn widen<const N: usize>(values: [Self; N]) -> [Self::Partial; N];
-    fn narrow<const N: usize>(values: [Self::Partial; N]) -> [Self; N];
-}
-
-impl<T: Number> Stored for T {
-    type Partial = T;
-
-    #[inline(always)]
-    fn widen<const N: usize>(values: [T; N]) -> [T; N] {
-        values
-    }
-
-    #[inline(always)]
-    fn narrow<const N: usize>(values: [T; N]) -> [T; N] {
-        values
-    }
-}
-
-macro_rules! halves {
-    ($($type:ty),+) => {$(
-        impl Stored for $type {
-            type Partial = f32;
-
-            #[inline(always)]
-            fn widen<const N: usize>(values: [Self; N]) -> [f32; N] {
-                let mut wide = [0.0; N];
-                values.convert_to_f32_slice(&mut wide);
-                wide
-            }
-
-            #[inline(always)]
-            fn narrow<const N: usize>(values: [f32; N]) -> [Self; N] {
-                let mut narrow = [Self::ZERO; N];
-                narrow.convert_from_f32_slice(&values);
-                narrow
-            }
-        }
-    )+};
-}
-
-macro_rules! floats {
-    ($($type:ty),+) => {$(
-        impl Number for $type {
-            fn plus(self, other: Self) -> Self { self + other }
-            fn times(self, other: Self) -> Self { self * other }
-            fn least(self, other: Self) -> Self {
-                if self < other || self.is_nan() { self } else { other }
-            }
-            fn greatest(self, other: Self) -> Self {
-                if self > other || self.is_nan() { self } else { other }
-            }
-            fn over(self, ranks: usize) -> Self { self / ranks as Self }
-        }
-    )+};
-}
-
-macro_rules! integers {
-    ($($type:ty),+) => {$(
-        impl Number for $type {
-            fn plus(self, other: Self) -> Self { self.wrapping_add(other) }
-            fn times(self, other: Self) -> Self { self.wrapping_mul(other) }
-            fn least(self, other: Self) -> Self { self.min(other) }
-            fn greatest(self, other: Self) -> Self { self.max(other) }
-            fn over(self, _: usize) -> Self { unreachable!("averages of integers are refused") }
-        }
-    )+};
-}
-
-halves!(f16, bf16);
-floats!(f32, f64);
-integers!(i8, i16, i32, i64, u8, u32, u64);
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_portable_path_gives_the_same_bits_as_the_chosen_one() {
-        let len = 3 * BLOCK + 5;
-        let mut own: Vec<_> = (0..len).map(|i| bf16::from_f32(i as f32 * 0.37)).collect();
-        let mut partial: Vec<_> = (0..len).map(|i| 1.0 / (i as f32 - 70.5)).collect();
-        let expected: Vec<_> =
-            (0..len).map(|i| bf16::from_f32((own[i].to_f32() + partial[i]) / 3.0)).collect();
+    /// Averages every bit pattern of a half type with f32 partial sums, ties and NaNs among them.
+    fn check_every_value(dtype: DType, widen: fn(u16) -> f32, narrow: fn(f32) -> u16) {
+        let len = (1 << 16) + 5;
+        let mut own: Vec<u16> = (0..len).map(|index| index as u16).collect();
+        let other = |index: usize| match index % 7 {
+            0 => f32::from_bits(u32::MAX),
+            1 | 2 => index as f32 * 0.37,
+            _ => widen((index + 1) as u16),
+        };
+        let mut partial: Vec<f32> = (0..len).map(other).collect();
         let operands = &[
             Operand { address: own.as_mut_ptr().cast(), partial: false },
             Operand { address: partial.as_mut_ptr().cast(), partial: true },
         ];
         for path in [Fold::run, Fold::run_portable] {
-            let mut values = vec![bf16::NAN; len];
+            let mut values = vec![1u16; len];
             let result = Operand { address: values.as_mut_ptr().cast(), partial: false };
-            let (dtype, reduction) = (DType::Bf16, Reduction::Average);
+            let reduction = Reduction::Average;
             // SAFETY: the three arrays are apart, and each holds `len` values of its type.
-            unsafe { path(&Fold { dtype, reduction, ranks: 3, len, operands, result }) };
-            assert_eq!(values, expected);
+            unsafe { path(&Fold { dtype, reduction, ranks: 2, len, operands, result }) };
+            for (index, got) in values.into_iter().enumerate() {
+                let exact = (widen(index as u16) + other(index)) / 2.0;
+                assert!(got == narrow(exact) || exact.is_nan() && widen(got).is_nan(), "{index}");
+            }
         }
+    }
+
+    #[test]
+    fn halves_round_as_the_half_crate_does_on_both_paths() {
+        let widen = |bits| f16::from_bits(bits).to_f32_const();
+        check_every_value(DType::F16, widen, |value| f16::from_f32_const(value).to_bits());
+        let widen = |bits| bf16::from_bits(bits).to_f32();
+        check_every_value(DType::Bf16, widen, |value| bf16::from_f32(value).to_bits());
     }
 }

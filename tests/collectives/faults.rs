@@ -228,3 +228,33 @@ fn ranks_with_different_algorithms_are_refused() {
         sum(1, Algorithm::Tree);
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn another_user_cannot_join() {
+    use std::io::Read;
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixStream};
+
+    // On Linux each thread has its own user.
+    let become_nobody = || rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(65534));
+    if !rustix::process::geteuid().is_root()
+        || std::thread::spawn(become_nobody).join().unwrap().is_err()
+    {
+        return eprintln!("not run: acting as a second user needs root");
+    }
+    let (id, config) = (UniqueId::generate().unwrap(), config(Algorithm::Auto));
+    let join = |rank| Communicator::join(&id, rank, 2, &config);
+    std::thread::scope(|scope| {
+        scope.spawn(|| join(0).unwrap());
+        let stranger = scope.spawn(|| {
+            become_nobody().unwrap();
+            assert_mentions(&join(1).unwrap_err(), &["another user's"]);
+            let address = SocketAddr::from_abstract_name(format!("gradwire-{id}")).unwrap();
+            let received = UnixStream::connect_addr(&address).unwrap().read(&mut [0]).unwrap();
+            assert_eq!(received, 0, "rank 0 sent its file");
+        });
+        stranger.join().unwrap();
+        join(1).unwrap();
+    });
+}

@@ -9,7 +9,7 @@ use crate::{ALGORITHMS, config, noise, on_threads};
 
 const SIZES: [usize; 5] = [1, 2, 3, 5, 8];
 /// Over two of the transport's messages, and over one round of a two-rank ring.
-const LONG_BYTES: usize = 300_007;
+const LONG_BYTES: usize = 600_011;
 
 /// An element type, with the reference's arithmetic in f64.
 pub trait Value: Element + PartialEq {
@@ -73,8 +73,10 @@ impl<T: Value> Array<T> {
 
     #[track_caller]
     fn check(&mut self, expected: &[T], case: impl std::fmt::Debug) {
-        let wrong = self.values().iter().zip(expected).position(|(got, want)| got != want);
-        assert_eq!((wrong, self.values().len()), (None, expected.len()), "{} {case:?}", T::DTYPE);
+        let same =
+            bytemuck::cast_slice::<T, u8>(self.values()) == bytemuck::cast_slice::<T, u8>(expected);
+        let mut pairs = self.values().iter().zip(expected).enumerate();
+        assert!(same, "{} {case:?}: {:?}", T::DTYPE, pairs.find(|(_, (got, want))| got != want));
         assert_eq!([self.0[0], self.0[expected.len() + 1]], [T::of(Self::SENTINEL); 2]);
     }
 }
@@ -84,8 +86,18 @@ fn number(rank: usize, index: usize, reduction: Reduction) -> f64 {
     (noise(rank, index) % if reduction == Reduction::Product { 4 } else { 120 }) as f64
 }
 
+/// Repeats the first values, which spares the reference most of its work. The period is a prime,
+/// so a misplaced message still shows.
+fn periodic<T: Value>(len: usize, value: impl Fn(usize) -> f64) -> Vec<T> {
+    const PERIOD: usize = 4099;
+    let period: Vec<T> = (0..len.min(PERIOD)).map(value).map(T::of).collect();
+    let mut values = period.repeat(len.div_ceil(PERIOD));
+    values.truncate(len);
+    values
+}
+
 fn held<T: Value>(rank: usize, len: usize, reduction: Reduction) -> Vec<T> {
-    (0..len).map(|index| T::of(number(rank, index, reduction))).collect()
+    periodic(len, |index| number(rank, index, reduction))
 }
 
 fn reduced<T: Value>(size: usize, len: usize, reduction: Reduction) -> Vec<T> {
@@ -99,7 +111,7 @@ fn reduced<T: Value>(size: usize, len: usize, reduction: Reduction) -> Vec<T> {
             _ => values.product(),
         }
     };
-    (0..len).map(one).map(T::of).collect()
+    periodic(len, one)
 }
 
 fn lengths<T>() -> [usize; 5] {
@@ -145,7 +157,7 @@ pub fn check_the_rest<T: Value>(comm: &mut Communicator, memory: Memory, len: us
     let mut input = Array::new(comm, memory, &own(rank, counts[rank]));
     let mut output = blank(comm, total);
     comm.all_gather(input.values(), output.values(), &counts).unwrap();
-    let expected: Vec<_> = (0..size).flat_map(|from| own(from, counts[from])).collect();
+    let expected: Vec<_> = Vec::from_iter((0..size).map(|from| own(from, counts[from]))).concat();
     output.check(&expected, ("all_gather", &case));
 
     let message = |from, to| own(from * size + to, uneven(len, from, to));

@@ -13,7 +13,7 @@ pub(super) const PROTOCOL: u64 = u64::from_le_bytes(*b"gradw001");
 
 /// The most bytes in one message: enough to hide a flag's latency, and few enough that a round's
 /// chunks stay in the L2 cache.
-pub(super) const SLOT_BYTES: usize = 128 << 10;
+pub(super) const SLOT_BYTES: usize = 256 << 10;
 
 /// The messages that a rank may have unread, which lets it run ahead of a slower receiver.
 pub(super) const SLOTS: usize = 4;
