@@ -114,10 +114,6 @@ fn reduced<T: Value>(size: usize, len: usize, reduction: Reduction) -> Vec<T> {
     periodic(len, one)
 }
 
-fn lengths<T>() -> [usize; 5] {
-    [0, 1, 7, 211, LONG_BYTES / size_of::<T>()]
-}
-
 /// Every reduction on the short lengths, and one on the long.
 fn reductions<T: Value>(len: usize) -> impl Iterator<Item = Reduction> {
     use Reduction::*;
@@ -176,26 +172,39 @@ pub fn check_the_rest<T: Value>(comm: &mut Communicator, memory: Memory, len: us
     }
 }
 
-fn sweep<T: Value>(algorithm: Algorithm, check: fn(&mut Communicator, Memory, usize)) {
-    for size in SIZES {
+/// Runs every collective and algorithm on every group size, length and kind of memory, but for
+/// the long length, which it runs in `long_in`.
+fn sweep<T: Value>(long_in: &[Memory]) {
+    let short = MEMORIES.iter().flat_map(|&memory| [0, 1, 7, 211].map(|len| (memory, len)));
+    let long = long_in.iter().map(|&memory| (memory, LONG_BYTES / size_of::<T>()));
+    let cases = Vec::from_iter(short.chain(long));
+    for (algorithm, size) in ALGORITHMS.into_iter().flat_map(|it| SIZES.map(|size| (it, size))) {
         on_threads(size, &config(algorithm), |mut comm| {
-            for memory in MEMORIES {
-                lengths::<T>().into_iter().for_each(|len| check(&mut comm, memory, len));
+            for &(memory, len) in &cases {
+                check_all_reduce::<T>(&mut comm, memory, len);
+                if algorithm == Algorithm::Auto {
+                    check_the_rest::<T>(&mut comm, memory, len);
+                }
             }
         });
     }
 }
 
 macro_rules! every_type {
-    ($($name:ident: $type:ty),+) => {$(
-        #[test]
-        fn $name() {
-            for algorithm in ALGORITHMS {
-                sweep::<$type>(algorithm, check_all_reduce::<$type>);
+    ($($name:ident: $type:ty),+) => {
+        $(
+            #[test]
+            fn $name() {
+                sweep::<$type>(&[Memory::Mixed]);
             }
-            sweep::<$type>(Algorithm::Auto, check_the_rest::<$type>);
+        )+
+
+        #[test]
+        #[ignore = "slow"]
+        fn long_messages_are_exact_in_every_type_and_memory() {
+            $(sweep::<$type>(&MEMORIES);)+
         }
-    )+};
+    };
 }
 
 every_type!(
