@@ -8,14 +8,6 @@ use super::generated::Generated;
 use super::image::{Decoder, ImageShape};
 use crate::Result;
 
-/// Which of a [`Batch`]'s vectors holds its targets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum TargetKind {
-    Classes,
-    Values,
-    None,
-}
-
 /// One rank's share of one part of a step. Each vector's length is what is filled.
 #[derive(Debug)]
 pub(crate) struct Batch {
@@ -119,14 +111,6 @@ impl Dataset {
             Targets::Classes(_) => true,
             Targets::Values { are_classes, .. } => are_classes,
             Targets::Generated { task, .. } => task.has_classes(),
-        }
-    }
-
-    pub fn target_kind(&self) -> TargetKind {
-        match self.0.targets {
-            Targets::None => TargetKind::None,
-            Targets::Classes(_) => TargetKind::Classes,
-            Targets::Values { .. } | Targets::Generated { .. } => TargetKind::Values,
         }
     }
 

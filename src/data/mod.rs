@@ -23,7 +23,7 @@ mod tensor_writer;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use dataset::{Batch, Dataset, TargetKind};
+pub(crate) use dataset::{Batch, Dataset};
 pub(crate) use loader::Loader;
 pub(crate) use open::{open_prediction, open_training};
 pub(crate) use output::OutputFile;

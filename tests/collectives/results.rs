@@ -354,7 +354,7 @@ pub fn back_to_back(comm: &mut Communicator, calls: usize) {
         data.iter_mut().zip(call..).for_each(|(value, index)| *value = noise(rank, index));
         comm.all_reduce(data, Reduction::Sum).unwrap();
         for (&sum, index) in data.iter().zip(call..) {
-            assert_eq!(sum, (0..size).map(|rank| noise(rank, index)).sum(), "call {call}");
+            assert_eq!(sum, (0..size).map(|rank| noise(rank, index)).sum::<u64>(), "call {call}");
         }
     }
 }

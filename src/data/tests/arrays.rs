@@ -3,7 +3,7 @@ use safetensors::Dtype;
 
 use super::fixtures::*;
 use super::*;
-use crate::data::{TargetKind, open_prediction};
+use crate::data::open_prediction;
 
 fn predict(path: &Path, features: usize) -> Result<Vec<f32>> {
     Ok(load(&open_prediction(path, Shape::Features(features), 1 << 20)?)?.x)
@@ -131,8 +131,8 @@ fn idx_folders_train_on_train_and_evaluate_on_t10k() {
     let task = task(image(1, 1, 2), 2, Loss::CrossEntropy);
     refused(open(folder.path(), &task), &["t10k-labels-idx1-ubyte is missing"]);
     let unlabelled = open_prediction(folder.path(), task.input, 0).unwrap();
-    assert_eq!(unlabelled.target_kind(), TargetKind::None);
-    assert_eq!(load(&unlabelled).unwrap().x, [1.0, 0.0]);
+    let batch = load(&unlabelled).unwrap();
+    assert_eq!((batch.x, batch.classes, batch.values), (vec![1.0, 0.0], vec![], vec![]));
 
     // Two gzip members, as parallel compressors write.
     let labels = idx(&[1], &[1]);

@@ -1,6 +1,5 @@
 use super::fixtures::Folder;
 use super::*;
-use crate::data::TargetKind;
 use crate::ops::Loss::{Bce, BceWithLogits, CrossEntropy, Mse};
 
 /// Two samples with these labels.
@@ -13,7 +12,7 @@ fn class_numbers_are_classes_only_for_cross_entropy() {
     for shape in [&[2][..], &[2, 1]] {
         let dataset = labelled(shape, &[2.0, 0.0], 3, CrossEntropy).unwrap();
         let batch = load(&dataset).unwrap();
-        assert_eq!((dataset.target_kind(), dataset.has_classes()), (TargetKind::Classes, true));
+        assert!(dataset.has_classes());
         assert_eq!((batch.classes, batch.values), (vec![2, 0], vec![]));
     }
 }
@@ -32,10 +31,7 @@ fn other_labels_are_values() {
     for (shape, y, loss, has_classes) in cases {
         let dataset = labelled(shape, y, y.len() / 2, loss).unwrap();
         let batch = load(&dataset).unwrap();
-        assert_eq!(
-            (dataset.target_kind(), dataset.has_classes()),
-            (TargetKind::Values, has_classes)
-        );
+        assert_eq!(dataset.has_classes(), has_classes);
         assert_eq!((batch.classes, batch.values), (vec![], y.to_vec()));
         assert!(dataset.warnings().is_empty());
     }
