@@ -3,6 +3,8 @@
 mod error;
 pub mod ops;
 #[cfg(feature = "train")]
+mod profile;
+#[cfg(feature = "train")]
 mod random;
 mod sys;
 pub mod tensor;

@@ -7,5 +7,4 @@ pub(crate) mod futex;
 pub(crate) mod memory;
 pub(crate) mod shared;
 pub(crate) mod socket;
-#[cfg(feature = "train")]
 pub(crate) mod usage;

@@ -9,6 +9,7 @@ pub(crate) fn available_bytes() -> Option<u64> {
 }
 
 /// The bytes that this process may still map, if `ulimit -v` or `ulimit -d` limits it.
+#[cfg(feature = "train")]
 pub(crate) fn address_space_bytes() -> Option<u64> {
     use rustix::process::{Resource, getrlimit};
 
@@ -21,6 +22,7 @@ pub(crate) fn address_space_bytes() -> Option<u64> {
 }
 
 /// The most memory that this process has had resident.
+#[cfg(feature = "train")]
 #[allow(unsafe_code)]
 pub(crate) fn peak_resident_bytes() -> u64 {
     // Linux's `ru_maxrss` also counts the program that this process was before `exec`.

@@ -10,7 +10,6 @@ use crate::ops::{
     Activation, Conv2d, Gradients, Linear, Objective, Optimizer, Parameters, Saved, Targets,
 };
 use crate::sys::memory::Pages;
-use crate::sys::usage;
 use crate::tensor::Element;
 
 impl Backend for Cpu<'static> {
@@ -25,7 +24,7 @@ impl Backend for Cpu<'static> {
     }
 
     fn free_memory(&self) -> Option<u64> {
-        usage::available_bytes()
+        Cpu::free_memory()
     }
 
     fn alloc<T: Element>(&mut self, len: usize) -> Result<Self::Buffer<T>> {

@@ -91,6 +91,11 @@ impl Cpu<'static> {
         Self::with_isa(threads, Isa::at_most(cap))
     }
 
+    /// The bytes that this host, or this container, can still allocate, if the system tells.
+    pub fn free_memory() -> Option<u64> {
+        crate::sys::usage::available_bytes()
+    }
+
     fn with_isa(threads: usize, isa: Isa) -> Result<Self> {
         ensure!(
             (1..=Self::MAX_THREADS).contains(&threads),

@@ -56,7 +56,7 @@ pub struct Model {
     /// Never empty.
     pub(crate) layers: Vec<LayerSpec>,
     /// The loss, and the line that names it.
-    loss: Option<(Loss, usize)>,
+    pub(crate) loss: Option<(Loss, usize)>,
     settings: Settings,
 }
 
@@ -166,7 +166,7 @@ impl Model {
         Err(Error::input(format!("{}:{line}: {fault}", self.origin)))
     }
 
-    fn ends_in_sigmoid(&self) -> bool {
+    pub(crate) fn ends_in_sigmoid(&self) -> bool {
         let last = self.layers.iter().rfind(|layer| layer.kind != LayerKind::Flatten);
         last.is_some_and(|layer| layer.kind == LayerKind::Activation(Activation::Sigmoid))
     }

@@ -1,0 +1,168 @@
+//! One stage of a network: a layer, with what is fused into it, forward and backward.
+
+use std::ops::Range;
+
+use crate::Result;
+use crate::backend::Backend;
+use crate::ops::{Activation, Conv2d, Gradients, Linear, Parameters, Saved};
+use crate::tensor::Shape;
+
+#[derive(Debug)]
+pub(crate) struct Stage {
+    /// The name of its layer in the model file.
+    pub name: String,
+    pub op: Op,
+    /// The elements of one sample's result.
+    pub output_len: usize,
+    pub slot: Option<Slot>,
+}
+
+/// Operations are described for one sample.
+#[derive(Debug)]
+pub(crate) enum Op {
+    Conv2d {
+        op: Conv2d,
+        bias: bool,
+    },
+    Linear {
+        op: Linear,
+        bias: bool,
+    },
+    Activation(Activation),
+    /// Of each sample's `[rows, columns]`.
+    Transpose([usize; 2]),
+}
+
+/// Where a stage's parameters lie in a bucket, and their gradients in its twin.
+#[derive(Debug)]
+pub(crate) struct Slot {
+    pub bucket: usize,
+    pub weight: Range<usize>,
+    /// Right after the weight.
+    pub bias: Option<Range<usize>>,
+    /// Whether the bucket's gradients are complete once this stage has run backward.
+    pub closes_bucket: bool,
+}
+
+/// The gradients around a stage.
+pub(crate) struct Flow<'a, B: Backend> {
+    pub dy: B::View<'a, f32>,
+    /// Not wanted of the first stage.
+    pub dx: Option<B::ViewMut<'a, f32>>,
+    pub buckets: &'a mut [B::Buffer<f32>],
+    pub accumulate: bool,
+}
+
+impl Op {
+    /// The weight's shape in PyTorch, and whether there is a bias.
+    pub fn tensors(&self) -> Option<(Vec<usize>, bool)> {
+        match *self {
+            Self::Conv2d { op, bias } => Some((op.weight_shape().to_vec(), bias)),
+            Self::Linear { op, bias } => Some((vec![op.out_features, op.in_features], bias)),
+            Self::Activation(_) | Self::Transpose(_) => None,
+        }
+    }
+}
+
+impl Stage {
+    pub fn new(name: &str, op: Op, output: Shape) -> Self {
+        Self { name: name.to_owned(), op, output_len: output.len(), slot: None }
+    }
+
+    pub fn workspace_bytes(&self, backend: &impl Backend, rows: usize) -> Result<usize> {
+        let bytes = match self.op {
+            Op::Conv2d { op, .. } => {
+                op.with_batch(rows).map(|op| backend.conv2d_workspace_bytes(&op))
+            }
+            Op::Linear { op, .. } => {
+                op.with_batch(rows).map(|op| backend.linear_workspace_bytes(&op))
+            }
+            Op::Activation(_) | Op::Transpose(_) => Ok(0),
+        };
+        bytes.map_err(|error| error.at(format!("layer {:?}", self.name)))
+    }
+
+    pub fn forward<B: Backend>(
+        &self,
+        backend: &mut B,
+        weights: &[B::Buffer<f32>],
+        rows: usize,
+        x: B::View<'_, f32>,
+        y: B::ViewMut<'_, f32>,
+    ) -> Result<()> {
+        match self.op {
+            Op::Conv2d { op, .. } => backend.conv2d_forward(
+                &op.with_batch(rows)?,
+                x,
+                self.slot().parameters::<B>(weights),
+                y,
+            ),
+            Op::Linear { op, .. } => backend.linear_forward(
+                &op.with_batch(rows)?,
+                x,
+                self.slot().parameters::<B>(weights),
+                y,
+            ),
+            Op::Activation(op) => backend.activation_forward(op, x, y),
+            Op::Transpose(sides) => backend.transpose(sides, x, y),
+        }
+    }
+
+    pub fn backward<'a, B: Backend>(
+        &self,
+        backend: &mut B,
+        weights: &'a [B::Buffer<f32>],
+        rows: usize,
+        [x, y]: [B::View<'a, f32>; 2],
+        Flow { dy, dx, buckets, accumulate }: Flow<'_, B>,
+    ) -> Result<()> {
+        match (&self.op, dx) {
+            (Op::Conv2d { op, .. }, dx) => {
+                let (op, slot) = (op.with_batch(rows)?, self.slot());
+                backend.conv2d_weight_gradient(
+                    &op,
+                    x,
+                    dy,
+                    slot.gradients::<B>(buckets, accumulate),
+                )?;
+                let weight = slot.parameters::<B>(weights).weight;
+                dx.map_or(Ok(()), |dx| backend.conv2d_input_gradient(&op, dy, weight, dx))
+            }
+            (Op::Linear { op, .. }, dx) => {
+                let saved = Saved { x, parameters: self.slot().parameters::<B>(weights), y };
+                let gradients = self.slot().gradients::<B>(buckets, accumulate);
+                backend.linear_backward(&op.with_batch(rows)?, saved, dy, dx, Some(gradients))
+            }
+            (&Op::Activation(op), Some(dx)) => backend.activation_backward(op, x, dy, dx),
+            (&Op::Transpose([rows, columns]), Some(dx)) => {
+                backend.transpose([columns, rows], dy, dx)
+            }
+            (Op::Activation(_) | Op::Transpose(_), None) => Ok(()),
+        }
+    }
+
+    fn slot(&self) -> &Slot {
+        self.slot.as_ref().expect("the blueprint gives a slot to every stage that has tensors")
+    }
+}
+
+impl Slot {
+    fn parameters<'a, B: Backend>(
+        &self,
+        buckets: &'a [B::Buffer<f32>],
+    ) -> Parameters<B::View<'a, f32>> {
+        let view = |range| B::view(&buckets[self.bucket], range);
+        Parameters { weight: view(self.weight.clone()), bias: self.bias.clone().map(view) }
+    }
+
+    fn gradients<'a, B: Backend>(
+        &self,
+        buckets: &'a mut [B::Buffer<f32>],
+        accumulate: bool,
+    ) -> Gradients<B::ViewMut<'a, f32>> {
+        let end = self.bias.as_ref().unwrap_or(&self.weight).end;
+        let both = B::view_mut(&mut buckets[self.bucket], self.weight.start..end);
+        let (weight, bias) = B::split(both, self.weight.len());
+        Gradients { weight, bias: self.bias.is_some().then_some(bias), accumulate }
+    }
+}

@@ -1,0 +1,110 @@
+//! What a run reports.
+
+use std::time::Duration;
+
+/// Something that happened in a run. Every rank sees the same events, but for their times.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// Something that the user should know, and that does not stop the run.
+    Warning(&'a str),
+    /// The input has passed its checks, and work begins.
+    Start(&'a Start),
+    /// A training step ended.
+    Step(Step),
+    /// The evaluation set was scored: after each epoch, and at the end.
+    Evaluation(Evaluation),
+    /// This many samples have been predicted so far.
+    Predicted(usize),
+}
+
+/// What is about to run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Start {
+    /// Each rank's process.
+    pub pids: Vec<u32>,
+    /// The model's weights and biases.
+    pub parameters: u64,
+    /// The kind of device, such as `cpu`.
+    pub device: &'static str,
+    /// The family of kernels, such as `avx512`.
+    pub kernels: String,
+    /// The samples in the data.
+    pub samples: usize,
+    /// The batches that will be run.
+    pub steps: u64,
+}
+
+/// One update.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// Counted from 1.
+    pub step: u64,
+    /// The mean over the global batch, before this step's update.
+    pub loss: f64,
+    /// The samples in the global batch.
+    pub samples: usize,
+    /// By this rank's clock.
+    pub time: Duration,
+}
+
+/// The model's score on the evaluation set.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// The steps taken so far.
+    pub step: u64,
+    /// The mean over the whole set.
+    pub loss: f64,
+    /// From 0 to 1, if the targets are classes.
+    pub accuracy: Option<f64>,
+}
+
+/// A finished training run. Rates and times leave out start-up, evaluation and saving, and the first
+/// step unless it is the only one.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The updates made.
+    pub steps: u64,
+    /// Over all ranks.
+    pub samples_per_second: f64,
+    /// What peers received or read from the busiest rank.
+    pub sent_bytes_per_step: u64,
+    /// The most memory that any rank's process had resident.
+    pub peak_resident_bytes: u64,
+    /// The last evaluation, if there is an evaluation set.
+    pub evaluation: Option<Evaluation>,
+    /// Each layer that has parameters, and how its replicas were kept in step: `dense`.
+    pub plan: Vec<(String, &'static str)>,
+    /// One step's time, as the mean over steps and ranks.
+    pub times: PhaseTimes,
+}
+
+/// The parts of a step.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PhaseTimes {
+    /// Waiting for the loader, and copying its batch.
+    pub data: Duration,
+    /// The forward pass, the loss and the backward pass.
+    pub compute: Duration,
+    /// The optimizer.
+    pub update: Duration,
+    /// Moving and summing gradients.
+    pub communication: Duration,
+    /// Waiting for later ranks to reach a collective.
+    pub waiting: Duration,
+}
+
+/// A finished prediction.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The samples whose results were written.
+    pub samples: usize,
+    /// Over all ranks, leaving out start-up.
+    pub samples_per_second: f64,
+}

@@ -1,0 +1,176 @@
+//! What a run is asked to do, and the defaults for what it is not told.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::comm::Communicator;
+use crate::data::{OutputFile, Schedule};
+use crate::error::ensure;
+use crate::nn::{OptimizerKind, Settings};
+use crate::ops::{Adam, Optimizer, Sgd};
+use crate::{Cpu, Error, Result};
+
+const DEFAULT_BATCH: usize = 32;
+/// PyTorch's defaults.
+const DEFAULT_LR: f64 = 1e-3;
+const DEFAULT_ADAMW_DECAY: f64 = 0.01;
+
+/// The inputs and outputs of [`train`](super::train). Start from the default, and set fields.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TrainOptions {
+    /// A folder of images or IDX files, or a safetensors or npz file. Without it, a generated task.
+    pub data: Option<PathBuf>,
+    /// The evaluation set. Without it, the test split of `data` if there is one.
+    pub eval: Option<PathBuf>,
+    /// Weights to start from. Without them, PyTorch's default initialisation.
+    pub init: Option<PathBuf>,
+    /// Where to write the weights at the end, atomically.
+    pub save: Option<PathBuf>,
+    /// These override the model file's `[train]` table.
+    pub settings: Settings,
+    /// For each rank. Without it, [`default_threads`].
+    pub threads: Option<usize>,
+}
+
+/// The inputs and output of [`predict`](super::predict).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PredictOptions {
+    /// The weights.
+    pub init: PathBuf,
+    /// Any training data, one image, or a flat folder of images.
+    pub data: PathBuf,
+    /// A safetensors file for the tensor `output`, or a `.csv` file for each sample's class.
+    pub out: PathBuf,
+    /// The samples run at once, over all ranks. Without it, as many as training runs at once.
+    pub batch: Option<usize>,
+    /// For each rank. Without it, [`default_threads`].
+    pub threads: Option<usize>,
+}
+
+impl PredictOptions {
+    /// The three paths that every prediction needs.
+    pub fn new(
+        init: impl Into<PathBuf>,
+        data: impl Into<PathBuf>,
+        out: impl Into<PathBuf>,
+    ) -> Self {
+        Self { init: init.into(), data: data.into(), out: out.into(), batch: None, threads: None }
+    }
+}
+
+/// Each rank's fair share of the cores that this process may use, and at least 1.
+pub fn default_threads(ranks: usize) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    (cores / ranks.max(1)).clamp(1, Cpu::MAX_THREADS)
+}
+
+/// Checked settings, with every default filled in.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Recipe {
+    pub optimizer: Optimizer,
+    pub lr: f64,
+    pub seed: u64,
+    batch: usize,
+    accumulate: usize,
+    shuffle: bool,
+    steps: Option<u64>,
+    epochs: u64,
+}
+
+impl Recipe {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        settings.check()?;
+        let defaults = Adam::default();
+        let adam = |weight_decay| Adam {
+            betas: settings.betas.unwrap_or(defaults.betas),
+            eps: settings.eps.unwrap_or(defaults.eps),
+            weight_decay: settings.weight_decay.unwrap_or(weight_decay),
+        };
+        let optimizer = match settings.optimizer.unwrap_or(OptimizerKind::Adam) {
+            OptimizerKind::Adam => Optimizer::adam(adam(0.0)),
+            OptimizerKind::AdamW => Optimizer::adamw(adam(DEFAULT_ADAMW_DECAY)),
+            OptimizerKind::Sgd => Optimizer::sgd(Sgd {
+                momentum: settings.momentum.unwrap_or(0.0),
+                weight_decay: settings.weight_decay.unwrap_or(0.0),
+            }),
+        }?;
+        Ok(Self {
+            optimizer,
+            lr: settings.lr.unwrap_or(DEFAULT_LR),
+            seed: settings.seed.unwrap_or(0),
+            batch: settings.batch.unwrap_or(DEFAULT_BATCH),
+            accumulate: settings.accumulate.unwrap_or(1),
+            shuffle: settings.no_shuffle != Some(true),
+            steps: settings.steps,
+            epochs: settings.epochs.unwrap_or(1),
+        })
+    }
+
+    /// The samples that all ranks together hold at once.
+    pub fn part_len(&self) -> usize {
+        self.batch.div_ceil(self.accumulate)
+    }
+
+    pub fn steps_per_epoch(&self, samples: usize) -> u64 {
+        samples.div_ceil(self.batch) as u64
+    }
+
+    pub fn schedule(&self, samples: usize, comm: &Communicator) -> Schedule {
+        Schedule {
+            batch: self.batch,
+            // More parts than samples would only add empty ones.
+            accumulate: self.accumulate.min(self.batch).min(samples),
+            rank: comm.rank(),
+            ranks: comm.size(),
+            shuffle: self.shuffle.then_some(self.seed),
+            steps: self.steps.unwrap_or(self.epochs.saturating_mul(self.steps_per_epoch(samples))),
+        }
+    }
+}
+
+/// One pass over some samples in file order, `batch` at a time.
+pub(super) fn one_pass(samples: usize, batch: usize, comm: &Communicator) -> Schedule {
+    let (rank, ranks, steps) = (comm.rank(), comm.size(), samples.div_ceil(batch) as u64);
+    Schedule { batch, accumulate: 1, rank, ranks, shuffle: None, steps }
+}
+
+/// A warning for each of the caller's own settings that the chosen optimizer has no use for.
+pub(super) fn unused_settings(own: &Settings, chosen: Option<OptimizerKind>) -> Vec<String> {
+    let chosen = chosen.unwrap_or(OptimizerKind::Adam);
+    let sgd = chosen == OptimizerKind::Sgd;
+    [
+        ("momentum", own.momentum.is_some() && !sgd),
+        ("betas", own.betas.is_some() && sgd),
+        ("eps", own.eps.is_some() && sgd),
+    ]
+    .into_iter()
+    .filter(|&(_, unused)| unused)
+    .map(|(name, _)| format!("{name} is ignored, because the optimizer is {chosen}"))
+    .collect()
+}
+
+/// Proves on rank 0 that `path` can be written, and that writing it destroys none of the `inputs`.
+pub(super) fn check_output(
+    comm: &Communicator,
+    path: &Path,
+    inputs: &[Option<&Path>],
+) -> Result<()> {
+    let identity = |path: &Path| {
+        let file = path.metadata().ok().filter(|file| file.is_file())?;
+        Some((file.dev(), file.ino()))
+    };
+    let output = identity(path);
+    ensure!(
+        output.is_none() || inputs.iter().flatten().all(|input| identity(input) != output),
+        "{}: this run reads that file, and writing it would destroy it; choose another name",
+        path.display()
+    );
+    if comm.rank() == 0 { OutputFile::check(path) } else { Ok(()) }
+}
+
+/// A failure to write once work has begun is not the input's fault.
+pub(super) fn while_running(error: impl ToString) -> Error {
+    Error::runtime(error.to_string())
+}

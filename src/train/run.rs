@@ -1,0 +1,205 @@
+//! A whole training run: check everything, allocate, step, and save.
+
+use std::path::Path;
+
+use super::memory::{Need, free_per_rank};
+use super::meter::{Lap, Meter};
+use super::options::{Recipe, check_output, one_pass, unused_settings, while_running};
+use super::scorer::Scorer;
+use super::step::Trainer;
+use super::weights::{self, WeightsFile};
+use super::{Evaluation, Event, Observer, Start, Step, Summary, TrainOptions};
+use crate::Result;
+use crate::comm::{Communicator, Reduction};
+use crate::data::{self, Dataset, Loader, Schedule, Task};
+use crate::nn::model::LayerKind;
+use crate::nn::{Blueprint, Exchange, Learner, Model, Network, Rank};
+use crate::ops::Loss;
+use crate::sys::usage;
+
+/// A run's input, once it has passed every check.
+struct Job {
+    loss: Loss,
+    recipe: Recipe,
+    init: Option<WeightsFile>,
+    data: Dataset,
+    held_out: Option<Dataset>,
+    schedule: Schedule,
+    capacity: usize,
+}
+
+pub(super) fn run<B: Exchange>(
+    rank: &mut Rank<'_, B>,
+    model: &Model,
+    options: &TrainOptions,
+    observe: &mut Observer<'_>,
+) -> Result<Summary> {
+    let blueprint = Blueprint::new(model);
+    let job = Job::check(rank, model, &blueprint, options)?;
+    let optimizer = options.settings.optimizer.or(model.settings().optimizer);
+    let warnings = job.held_out.iter().chain([&job.data]).flat_map(Dataset::warnings);
+    for warning in warnings.chain(&unused_settings(&options.settings, optimizer)) {
+        observe(Event::Warning(warning))?;
+    }
+
+    let mut trainer = job.allocate(rank, &blueprint)?;
+    observe(Event::Start(&start(rank, model, &job.data, &job.schedule)?))?;
+    let (meter, evaluation) = job.train(rank, &mut trainer, observe)?;
+
+    let rates = meter.rates(rank.comm)?;
+    let mut peak = [usage::peak_resident_bytes()];
+    rank.comm.all_reduce(&mut peak, Reduction::Max)?;
+    if let Some(path) = &options.save {
+        weights::check_replicas(rank, &trainer.network, &trainer.learner)?;
+        if rank.comm.rank() == 0 {
+            let inherited = job.init.as_ref().and_then(WeightsFile::class_names);
+            // Other data may give the same class numbers another meaning.
+            let inherited = inherited.as_deref().filter(|_| job.schedule.steps == 0);
+            let names = job.data.class_names().or(inherited);
+            weights::save(&mut rank.backend, &trainer.network, path, names)
+                .map_err(while_running)?;
+        }
+    }
+    let trained = model.layers.iter().filter(|layer| layer.parameters() > 0);
+    Ok(Summary {
+        steps: job.schedule.steps,
+        samples_per_second: rates.samples_per_second,
+        sent_bytes_per_step: rates.sent_bytes_per_step,
+        peak_resident_bytes: peak[0],
+        evaluation,
+        plan: trained.map(|layer| (layer.name.clone(), "dense")).collect(),
+        times: rates.times,
+    })
+}
+
+impl Job {
+    /// Makes the cheap checks first, and allocates no part of the model.
+    fn check<B: Exchange>(
+        rank: &mut Rank<'_, B>,
+        model: &Model,
+        blueprint: &Blueprint,
+        options: &TrainOptions,
+    ) -> Result<Self> {
+        let loss = model.training_loss()?;
+        let recipe = Recipe::new(&options.settings.or(model.settings()))?;
+        let (data, eval) = (options.data.as_deref(), options.eval.as_deref());
+        if let Some(path) = &options.save {
+            check_output(rank.comm, path, &[data, eval, Some(Path::new(&model.origin))])?;
+        }
+        let init = options.init.as_ref().map(|path| WeightsFile::open(path, model, blueprint));
+        let init = init.transpose()?;
+        let optimizer = Some(recipe.optimizer);
+        let least = Need { model, blueprint, optimizer, capacity: 1, staging_bytes: 0 };
+        least.check(rank)?;
+
+        let task = Task {
+            input: model.input,
+            outputs: blueprint.output_len,
+            loss,
+            last_layer: output_setting(model),
+            seed: recipe.seed,
+            memory: free_per_rank(rank)?,
+        };
+        let (data, held_out) = data::open_training(data, eval, &task)?;
+        let schedule = recipe.schedule(data.len(), rank.comm);
+        let capacity = schedule.largest_share(data.len());
+        let evaluating = held_out.as_ref().map_or(0, |set| {
+            Loader::bytes(set, &one_pass(set.len(), capacity * rank.comm.size(), rank.comm))
+        });
+        let staging_bytes = Loader::bytes(&data, &schedule).saturating_add(evaluating);
+        Need { capacity, staging_bytes, ..least }.check(rank)?;
+        Ok(Self { loss, recipe, init, data, held_out, schedule, capacity })
+    }
+
+    fn allocate<'a, B: Exchange>(
+        &self,
+        rank: &mut Rank<'_, B>,
+        blueprint: &'a Blueprint,
+    ) -> Result<Trainer<'a, B>> {
+        let Self { loss, recipe, capacity, schedule, .. } = *self;
+        let loader = Loader::start(self.data.clone(), schedule)?;
+        let mut network = Network::new(&mut rank.backend, blueprint, capacity)?;
+        match &self.init {
+            Some(file) => file.load(&mut rank.backend, &mut network)?,
+            None => network.write_weights(&mut rank.backend, |tensor, first, values| {
+                tensor.initialize(recipe.seed, first, values);
+                Ok(())
+            })?,
+        }
+        let learner = Learner::new(rank, blueprint, recipe.optimizer, capacity)?;
+        let scorer = Scorer::new(&mut rank.backend, loss, blueprint.output_len, capacity)?;
+        Ok(Trainer { network, learner, scorer, loader, parts: schedule.accumulate, capacity })
+    }
+
+    fn train<B: Exchange>(
+        &self,
+        rank: &mut Rank<'_, B>,
+        trainer: &mut Trainer<'_, B>,
+        observe: &mut Observer<'_>,
+    ) -> Result<(Meter, Option<Evaluation>)> {
+        let (steps, epoch) = (self.schedule.steps, self.recipe.steps_per_epoch(self.data.len()));
+        let mut meter = Meter::default();
+        for step in 1..=steps {
+            // The first step touches every page for the first time, so it is not typical.
+            if step == 2 {
+                meter = Meter::default();
+            }
+            let lap = Lap::start(rank.comm);
+            let samples = trainer.step(rank, step, self.recipe.lr)?;
+            let loss = trainer.loss(rank, step)?;
+            let time = meter.add(rank, lap, samples)?;
+            observe(Event::Step(Step { step, loss, samples, time }))?;
+            if step % epoch == 0 && step < steps {
+                self.evaluate(rank, trainer, step, observe)?;
+            }
+        }
+        Ok((meter, self.evaluate(rank, trainer, steps, observe)?))
+    }
+
+    fn evaluate<B: Exchange>(
+        &self,
+        rank: &mut Rank<'_, B>,
+        trainer: &mut Trainer<'_, B>,
+        step: u64,
+        observe: &mut Observer<'_>,
+    ) -> Result<Option<Evaluation>> {
+        let Some(set) = &self.held_out else { return Ok(None) };
+        let evaluation = trainer.evaluate(rank, set, step)?;
+        observe(Event::Evaluation(evaluation))?;
+        Ok(Some(evaluation))
+    }
+}
+
+/// The setting that decides how many outputs the model has.
+fn output_setting(model: &Model) -> String {
+    let setting = |layer: &crate::nn::model::LayerSpec| match layer.kind {
+        LayerKind::Conv2d { .. } => Some(format!("out_channels of layer {:?}", layer.name)),
+        LayerKind::Linear { .. } => Some(format!("out_features of layer {:?}", layer.name)),
+        LayerKind::Activation(_) | LayerKind::Flatten => None,
+    };
+    model.layers.iter().rev().find_map(setting).unwrap_or_default()
+}
+
+pub(super) fn start<B: Exchange>(
+    rank: &mut Rank<'_, B>,
+    model: &Model,
+    data: &Dataset,
+    schedule: &Schedule,
+) -> Result<Start> {
+    let (device, kernels) = rank.backend.describe();
+    Ok(Start {
+        pids: gather(rank.comm, std::process::id())?,
+        parameters: model.parameters(),
+        device,
+        kernels,
+        samples: data.len(),
+        steps: schedule.steps,
+    })
+}
+
+/// Every rank's value, in order of rank.
+pub(super) fn gather(comm: &mut Communicator, value: u32) -> Result<Vec<u32>> {
+    let mut values = vec![0; comm.size()];
+    comm.all_gather(&[value], &mut values, &vec![1; comm.size()])?;
+    Ok(values)
+}

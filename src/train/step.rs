@@ -1,0 +1,99 @@
+//! The training step, and evaluation.
+
+use super::Evaluation;
+use super::options::one_pass;
+use super::scorer::Scorer;
+use crate::data::{Dataset, Loader};
+use crate::nn::{Exchange, Learner, Network, Part, Rank};
+use crate::profile::Phase;
+use crate::{Error, Result};
+
+pub(super) struct Trainer<'a, B: Exchange> {
+    pub network: Network<'a, B>,
+    pub learner: Learner<B>,
+    pub scorer: Scorer<B>,
+    pub loader: Loader,
+    /// The parts of each global batch.
+    pub parts: usize,
+    /// The most samples that the network holds.
+    pub capacity: usize,
+}
+
+impl<B: Exchange> Trainer<'_, B> {
+    /// Queues one step, and returns the size of its global batch. It neither allocates nor waits for
+    /// the device. A rank whose share is empty does all the same, over no rows.
+    pub fn step(&mut self, rank: &mut Rank<'_, B>, step: u64, lr: f64) -> Result<usize> {
+        let Self { network, learner, scorer, loader, parts, .. } = self;
+        learner.begin_step(&mut rank.backend, step, lr)?;
+        scorer.reset(&mut rank.backend)?;
+        let mut samples = 0;
+        for part in 0..*parts {
+            samples = rank.timed(Phase::Data, |backend| load(backend, loader, network, scorer))?;
+            rank.timed(Phase::Compute, |backend| {
+                network.forward(backend)?;
+                scorer.add(backend, network, samples, Some(learner.output_gradient(network)))
+            })?;
+            learner.backward(rank, network, Part { first: part == 0, last: part + 1 == *parts })?;
+        }
+        scorer.combine(rank)?;
+        Ok(samples)
+    }
+
+    /// Waits for the loss of the step that was just queued.
+    pub fn loss(&self, rank: &mut Rank<'_, B>, step: u64) -> Result<f64> {
+        finite(self.scorer.read(&mut rank.backend)?.loss, "the loss at", step)
+    }
+
+    pub fn evaluate(
+        &mut self,
+        rank: &mut Rank<'_, B>,
+        data: &Dataset,
+        step: u64,
+    ) -> Result<Evaluation> {
+        let Self { network, scorer, capacity, .. } = self;
+        let schedule = one_pass(data.len(), *capacity * rank.comm.size(), rank.comm);
+        let mut loader = Loader::start(data.clone(), schedule)?;
+        scorer.reset(&mut rank.backend)?;
+        for _ in 0..schedule.steps {
+            load(&mut rank.backend, &mut loader, network, scorer)?;
+            network.forward(&mut rank.backend)?;
+            scorer.add(&mut rank.backend, network, data.len(), None)?;
+            // Ranks keep pace with each other, so that a lost one is noticed within a batch.
+            rank.comm.barrier()?;
+        }
+        scorer.combine(rank)?;
+        let score = scorer.read(&mut rank.backend)?;
+        // Evaluation is no part of the next step's time.
+        rank.timeline.take(&mut rank.backend)?;
+        Ok(Evaluation {
+            step,
+            loss: finite(score.loss, "the evaluation loss after", step)?,
+            accuracy: data.has_classes().then_some(score.correct / data.len() as f64),
+        })
+    }
+}
+
+/// Moves the next batch to the device, and returns the size of its global batch.
+fn load<B: Exchange>(
+    backend: &mut B,
+    loader: &mut Loader,
+    network: &mut Network<'_, B>,
+    scorer: &mut Scorer<B>,
+) -> Result<usize> {
+    let batch = loader.next()?;
+    network.set_input(backend, &batch.x)?;
+    scorer.set_targets(backend, batch)?;
+    Ok(batch.step_rows)
+}
+
+fn finite(loss: f64, what: &str, step: u64) -> Result<f64> {
+    // The sum is kept in `f64`, but a loss is an `f32`.
+    if (loss as f32).is_finite() {
+        return Ok(loss);
+    }
+    Err(Error::runtime(format!(
+        "{what} step {step} is {}, not finite, so the run stopped and nothing was saved; lower \
+         --lr, or scale the data",
+        loss as f32
+    )))
+}

@@ -1,0 +1,130 @@
+//! Weights files: safetensors in PyTorch's names and layouts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use crate::backend::Backend;
+use crate::data::{TensorFile, TensorWriter};
+use crate::error::ensure;
+use crate::nn::{Blueprint, Exchange, Learner, Model, Network, Rank, Tensor};
+use crate::{Error, Result};
+
+/// The metadata that holds the class names, by number, as a JSON list.
+const CLASSES_KEY: &str = "classes";
+
+/// A file that has exactly a model's tensors.
+pub(super) struct WeightsFile {
+    path: PathBuf,
+    file: TensorFile,
+}
+
+impl WeightsFile {
+    pub fn open(path: &Path, model: &Model, blueprint: &Blueprint) -> Result<Self> {
+        let wanted: BTreeSet<&str> = blueprint.tensors.iter().map(|it| it.name.as_str()).collect();
+        let mut file = TensorFile::open(path)?;
+        file.unwrap_names(|name| wanted.contains(name));
+
+        let mut faults = Vec::new();
+        let missing = blueprint.tensors.iter().map(|it| it.name.as_str());
+        faults.extend(listing("it lacks", missing.filter(|name| file.shape(name).is_none())));
+        faults.extend(listing(
+            "the model has no",
+            file.names().filter(|name| !wanted.contains(name)),
+        ));
+        faults.extend(blueprint.tensors.iter().find_map(|Tensor { name, shape, .. }| {
+            let saved = file.shape(name).filter(|saved| saved != shape)?;
+            Some(format!("its {name:?} is {saved:?}, but the model's is {shape:?}"))
+        }));
+        ensure!(
+            faults.is_empty(),
+            "{}: these are not weights of {}: {}; give the --model that they were saved from",
+            path.display(),
+            model.origin,
+            faults.join(", and ")
+        );
+        Ok(Self { path: path.to_owned(), file })
+    }
+
+    pub fn class_names(&self) -> Option<Vec<String>> {
+        serde_json::from_str(self.file.metadata(CLASSES_KEY)?).ok()
+    }
+
+    pub fn load<B: Backend>(&self, backend: &mut B, network: &mut Network<'_, B>) -> Result<()> {
+        network.write_weights(backend, |tensor, first, values| {
+            self.file.read_f32(&tensor.name, first, values)?;
+            ensure!(
+                all_finite(values),
+                "{}: tensor {:?} holds a value that is not a finite f32; use weights from before \
+                 their run diverged",
+                self.path.display(),
+                tensor.name
+            );
+            Ok(())
+        })
+    }
+}
+
+/// `lead` and the first few names, if there are any.
+fn listing<'a>(lead: &str, mut names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let first: Vec<String> = names.by_ref().take(2).map(|name| format!("{name:?}")).collect();
+    match (first.len(), names.count()) {
+        (0, _) => None,
+        (_, 0) => Some(format!("{lead} {}", first.join(" or "))),
+        (_, more) => Some(format!("{lead} {} or {more} more", first.join(", "))),
+    }
+}
+
+/// Makes sure, on every rank, that weights and state are finite and that all replicas are the same.
+pub(super) fn check_replicas<B: Exchange>(
+    rank: &mut Rank<'_, B>,
+    network: &Network<'_, B>,
+    learner: &Learner<B>,
+) -> Result<()> {
+    let check = |what: &str, tensor: &Tensor, values: &[f32]| match all_finite(values) {
+        true => Ok(()),
+        false => Err(Error::runtime(format!(
+            "{what} {:?} is not finite after the last step, so nothing was saved; lower --lr, or \
+             scale the data",
+            tensor.name
+        ))),
+    };
+    let mut checksum = flate2::Crc::new();
+    network.read_weights(&mut rank.backend, |tensor, values| {
+        checksum.update(bytemuck::cast_slice(values));
+        check("tensor", tensor, values)
+    })?;
+    learner.read_state(&mut rank.backend, network.blueprint, |tensor, values| {
+        check("the optimizer's state for", tensor, values)
+    })?;
+
+    let checksums = super::run::gather(rank.comm, checksum.sum())?;
+    match checksums.iter().position(|&other| other != checksums[0]) {
+        None => Ok(()),
+        Some(other) => Err(Error::runtime(format!(
+            "rank {other}'s weights differ from rank 0's, so nothing was saved; give every rank \
+             the same model, weights and settings"
+        ))),
+    }
+}
+
+pub(super) fn save<B: Backend>(
+    backend: &mut B,
+    network: &Network<'_, B>,
+    path: &Path,
+    class_names: Option<&[String]>,
+) -> Result<()> {
+    let tensors = network.blueprint.tensors.iter().map(|it| (it.name.clone(), it.shape.clone()));
+    // Hugging Face's loaders look for `format`.
+    let mut metadata = BTreeMap::from([("format".to_owned(), "pt".to_owned())]);
+    if let Some(names) = class_names {
+        metadata.insert(CLASSES_KEY.to_owned(), serde_json::Value::from(names).to_string());
+    }
+    let mut writer = TensorWriter::create(path, &tensors.collect::<Vec<_>>(), &metadata)?;
+    network.read_weights(backend, |_, values| writer.write(values))?;
+    writer.finish()
+}
+
+/// With no early exit, so that it vectorises.
+fn all_finite(values: &[f32]) -> bool {
+    values.iter().fold(true, |finite, value| finite & value.is_finite())
+}
