@@ -1,3 +1,58 @@
 //! The `gradwire` command.
 
-fn main() {}
+mod args;
+mod bench;
+mod launch;
+mod output;
+mod report;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use gradwire::nn::Model;
+use gradwire::train::{predict, train};
+
+use args::{Cli, Command};
+use launch::Failure;
+use output::Output;
+use report::Reporter;
+
+fn main() -> ExitCode {
+    // Read by hand, so that a mistake in the other flags is reported in JSON too.
+    let output = Output { json: std::env::args_os().any(|argument| argument == "--json") };
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(mistake) => return output.usage(&mistake),
+    };
+    let handled = launch::handle_signals(move |failure| output.failure(failure));
+    match handled.and_then(|()| run(command, output)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            output.failure(&failure);
+            ExitCode::from(failure.status)
+        }
+    }
+}
+
+fn run(command: Command, output: Output) -> Result<(), Failure> {
+    match command {
+        Command::Train(args) => {
+            let (model, options) = (Model::open(&args.model)?, args.options());
+            args.group.launch(|comm| {
+                let mut reporter = Reporter::new(output, comm);
+                let summary = train(&model, &options, comm, |event| reporter.event(event))?;
+                reporter.trained(&summary, options.save.as_deref())
+            })
+        }
+        Command::Predict(args) => {
+            let (model, options) = (Model::open(&args.model)?, args.options());
+            args.group.launch(|comm| {
+                let mut reporter = Reporter::new(output, comm);
+                let prediction = predict(&model, &options, comm, |event| reporter.event(event))?;
+                reporter.predicted(&prediction, &options.out)
+            })
+        }
+        Command::Model { name } => Ok(output.line(Model::builtin_source(&name)?.trim_end())?),
+        Command::Bench(args) => bench::run(&args, output),
+    }
+}

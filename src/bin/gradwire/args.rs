@@ -1,0 +1,253 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use gradwire::comm::{Algorithm, Communicator, Config};
+use gradwire::nn::OptimizerKind;
+use gradwire::train::{PredictOptions, TrainOptions};
+
+use crate::launch::{self, Failure};
+
+/// Trains and runs neural networks across ranks, on tuned kernels.
+#[derive(Parser)]
+#[command(name = "gradwire", version, args_override_self = true, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Train a model
+    Train(Box<Train>),
+    /// Run a trained model over some data
+    Predict(Predict),
+    /// Print a built-in model as a model file
+    Model {
+        /// discriminator or fashion
+        name: String,
+    },
+    /// Time a kernel or a collective
+    Bench(Bench),
+}
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+#[command(
+    after_help = "A model file's [train] table replaces these defaults, and flags win over both."
+)]
+pub struct Train {
+    /// A built-in model, or a model file
+    #[arg(long, value_name = "NAME|FILE", default_value = "discriminator")]
+    pub model: PathBuf,
+    /// A folder of images or IDX files, or a safetensors or npz file [default: a generated task]
+    #[arg(long, value_name = "PATH")]
+    data: Option<PathBuf>,
+    /// Data to evaluate after each epoch [default: the test split of --data]
+    #[arg(long, value_name = "PATH")]
+    eval: Option<PathBuf>,
+    /// Weights to start from, as safetensors
+    #[arg(long, value_name = "FILE")]
+    init: Option<PathBuf>,
+    /// Where to write the weights at the end, as safetensors
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// The number of updates, which go on across epochs
+    #[arg(long, value_name = "N", conflicts_with = "epochs")]
+    steps: Option<u64>,
+    /// The number of passes over the data [default: 1]
+    #[arg(long, value_name = "N")]
+    epochs: Option<u64>,
+    /// The samples in one step, over all ranks [default: 32]
+    #[arg(long, value_name = "N")]
+    batch: Option<usize>,
+    /// Cut each batch into N parts to save memory, and update once [default: 1]
+    #[arg(long, value_name = "N")]
+    accumulate: Option<usize>,
+    /// The seed of the initial weights and the samples' order [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Take samples in file order
+    #[arg(long)]
+    no_shuffle: bool,
+    /// adam, adamw or sgd [default: adam]
+    #[arg(long, value_name = "NAME")]
+    optimizer: Option<OptimizerKind>,
+    /// The learning rate [default: 0.001]
+    #[arg(long, value_name = "X", allow_hyphen_values = true)]
+    lr: Option<f64>,
+    /// The decay of Adam's moments [default: 0.9,0.999]
+    #[arg(long, value_name = "A,B", value_parser = list::<f64, 2>)]
+    betas: Option<[f64; 2]>,
+    /// Adam's epsilon [default: 1e-8]
+    #[arg(long, value_name = "X")]
+    eps: Option<f64>,
+    /// SGD's momentum [default: 0]
+    #[arg(long, value_name = "X")]
+    momentum: Option<f64>,
+    /// The weight decay [default: 0.01 for adamw, else 0]
+    #[arg(long, value_name = "X")]
+    weight_decay: Option<f64>,
+    /// How replicas are kept in step: both all-reduce the gradients
+    #[arg(long, value_name = "MODE", value_parser = ["auto", "dense"], default_value = "auto")]
+    sync: String,
+    #[command(flatten)]
+    pub group: Group,
+}
+
+impl Train {
+    pub fn options(&self) -> TrainOptions {
+        let mut options = TrainOptions::default();
+        options.data.clone_from(&self.data);
+        options.eval.clone_from(&self.eval);
+        options.init.clone_from(&self.init);
+        options.save.clone_from(&self.save);
+        options.threads = self.group.threads;
+        let settings = &mut options.settings;
+        settings.steps = self.steps;
+        settings.epochs = self.epochs;
+        settings.batch = self.batch;
+        settings.accumulate = self.accumulate;
+        settings.seed = self.seed;
+        settings.no_shuffle = self.no_shuffle.then_some(true);
+        settings.optimizer = self.optimizer;
+        settings.lr = self.lr;
+        settings.betas = self.betas;
+        settings.eps = self.eps;
+        settings.momentum = self.momentum;
+        settings.weight_decay = self.weight_decay;
+        options
+    }
+}
+
+#[derive(Args)]
+pub struct Predict {
+    /// A built-in model, or a model file
+    #[arg(long, value_name = "NAME|FILE", default_value = "discriminator")]
+    pub model: PathBuf,
+    /// The weights, as safetensors
+    #[arg(long, value_name = "FILE")]
+    init: PathBuf,
+    /// Any training data, one image, or a folder of images
+    #[arg(long, value_name = "PATH")]
+    data: PathBuf,
+    /// A safetensors file for the tensor `output`, or a .csv file for classes and scores
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// The samples run at once, over all ranks [default: as in training]
+    #[arg(long, value_name = "N")]
+    batch: Option<usize>,
+    #[command(flatten)]
+    pub group: Group,
+}
+
+impl Predict {
+    pub fn options(&self) -> PredictOptions {
+        let mut options = PredictOptions::new(&self.init, &self.data, &self.out);
+        options.batch = self.batch;
+        options.threads = self.group.threads;
+        options
+    }
+}
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(subcommand)]
+    pub subject: Subject,
+    #[command(flatten)]
+    pub group: Group,
+}
+
+#[derive(Subcommand)]
+pub enum Subject {
+    /// A[M,K] times the transpose of B[N,K]
+    Gemm {
+        /// The product's sizes
+        #[arg(long, value_name = "M,N,K", value_parser = list::<usize, 3>)]
+        shape: [usize; 3],
+    },
+    /// Every conv layer forward and backward, but for the first one's input gradient
+    Conv {
+        /// A built-in model, or a model file
+        #[arg(long, value_name = "NAME|FILE", default_value = "discriminator")]
+        model: PathBuf,
+        /// The images in each pass
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        batch: usize,
+    },
+    /// A sum of f32 over all ranks
+    AllReduce {
+        /// Each rank's buffer
+        #[arg(long, value_name = "N")]
+        bytes: usize,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Group")]
+pub struct Group {
+    /// The number of processes to start
+    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
+    pub ranks: usize,
+    /// Each rank's threads [default: a fair share of the cores]
+    #[arg(long, global = true, value_name = "N")]
+    pub threads: Option<usize>,
+    /// Where kernels run
+    #[arg(long, global = true, value_enum, default_value_t = Device::Cpu)]
+    device: Device,
+    /// The type of activations. On the CPU, tf32 means f32
+    #[arg(long, global = true, value_parser = ["f32", "tf32"], default_value = "f32")]
+    dtype: String,
+    /// How an all-reduce moves its data: auto, ring, tree or one-shot
+    #[arg(long, global = true, value_name = "NAME", default_value_t = Algorithm::Auto)]
+    algorithm: Algorithm,
+    /// What carries data between ranks: both are shared memory
+    #[arg(long, global = true, value_name = "NAME", value_parser = ["auto", "shm"], default_value = "auto")]
+    transport: String,
+    /// How long to wait for a rank that is alive but late [default: 600]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Write JSON Lines to standard output
+    #[arg(long, global = true, help_heading = None)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Device {
+    Cpu,
+    #[value(hide = true)]
+    Cuda,
+}
+
+impl Group {
+    /// Runs `job` on every rank.
+    pub fn launch(
+        &self,
+        job: impl FnOnce(&mut Communicator) -> gradwire::Result<()>,
+    ) -> Result<(), Failure> {
+        if self.device == Device::Cuda {
+            let message =
+                "this build of gradwire has no CUDA back end; use --device cpu".to_owned();
+            return Err(Failure { status: 2, message });
+        }
+        let mut config = Config::default();
+        config.algorithm = self.algorithm;
+        config.timeout = self.timeout.unwrap_or(config.timeout);
+        launch::run(self.ranks, &config, job)
+    }
+}
+
+fn list<T: FromStr, const N: usize>(text: &str) -> Result<[T; N], String> {
+    let numbers: Option<Vec<T>> = text.split(',').map(|part| part.trim().parse().ok()).collect();
+    numbers
+        .and_then(|numbers| numbers.try_into().ok())
+        .ok_or(format!("give {N} numbers, with commas between them"))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("give a number of seconds above 0")
+}

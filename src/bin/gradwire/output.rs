@@ -1,0 +1,71 @@
+//! Standard output, as text or as JSON Lines, and the last words of a command that fails.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use gradwire::{Error, ErrorKind, Result};
+use serde_json::{Value, json};
+
+use crate::launch::Failure;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Writes one line at once, and flushes it.
+    pub fn line(self, text: &str) -> Result<()> {
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(format!("{text}\n").as_bytes()).and_then(|()| stdout.flush()).map_err(
+            |error| {
+                Error::new(ErrorKind::Runtime, format!("cannot write to standard output: {error}"))
+            },
+        )
+    }
+
+    /// Writes a result in the form that was asked for.
+    pub fn either(self, json: &Value, text: &str) -> Result<()> {
+        if self.json { self.line(&json.to_string()) } else { self.line(text) }
+    }
+
+    pub fn failure(self, failure: &Failure) {
+        // A progress bar may have been left on the terminal's last line.
+        let clear = if io::stderr().is_terminal() { "\r\x1b[K" } else { "" };
+        note(&format!("{clear}error: {}", printable(&failure.message)));
+        self.error_event(&failure.message);
+    }
+
+    /// Shows help, the version, or a mistake in the flags.
+    pub fn usage(self, mistake: &clap::Error) -> ExitCode {
+        // If even this cannot be written, the status still tells.
+        let _ = mistake.print();
+        if !mistake.use_stderr() {
+            return ExitCode::SUCCESS;
+        }
+        let text = mistake.to_string();
+        let paragraph = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        self.error_event(&paragraph.split_whitespace().collect::<Vec<_>>().join(" "));
+        ExitCode::from(2)
+    }
+
+    fn error_event(self, message: &str) {
+        if self.json {
+            // The failure may be that standard output is closed.
+            let _ = self.line(&json!({ "event": "error", "message": message }).to_string());
+        }
+    }
+}
+
+/// Writes a line to standard error. A run does not stop because nobody reads that.
+pub fn note(text: &str) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Names from users' files stay text: their control characters do not reach the terminal.
+pub fn printable(text: &str) -> String {
+    let escape = |c: char| {
+        if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() }
+    };
+    text.chars().map(escape).collect()
+}

@@ -1,0 +1,192 @@
+//! Showing a run to its user: progress on standard error, and results on standard output.
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use gradwire::Result;
+use gradwire::comm::Communicator;
+use gradwire::train::{Evaluation, Event, Prediction, Start, Step, Summary};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde_json::{Value, json};
+
+use crate::output::{Output, note, printable};
+
+/// How often progress is written when standard error is a file or a pipe, which cannot hold a bar.
+const LOG_EVERY: Duration = Duration::from_secs(5);
+/// The weight of the newest step in the loss and the speed that progress shows.
+const SMOOTHING: f64 = 0.2;
+
+/// Rank 0 reports, and the others' reporters do nothing.
+pub struct Reporter {
+    output: Option<Output>,
+    bar: ProgressBar,
+    start: Option<Start>,
+    logged: Option<Instant>,
+    /// The smoothed loss, samples and seconds of a step.
+    recent: [f64; 3],
+}
+
+impl Reporter {
+    pub fn new(output: Output, comm: &Communicator) -> Self {
+        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}  {msg}")
+            .expect("a fixed template");
+        let output = (comm.rank() == 0).then_some(output);
+        let bar = ProgressBar::hidden().with_style(style);
+        Self { output, bar, start: None, logged: None, recent: [0.0; 3] }
+    }
+
+    pub fn event(&mut self, event: Event<'_>) -> Result<()> {
+        let Some(output) = self.output else { return Ok(()) };
+        match event {
+            Event::Warning(warning) => note(&format!("warning: {}", printable(warning))),
+            Event::Start(start) => self.begin(output, start)?,
+            Event::Step(step) => self.step(output, step)?,
+            Event::Evaluation(evaluation) => {
+                let mut line = json!({ "event": "eval", "step": evaluation.step });
+                add_scores(&mut line, evaluation);
+                let text = format!("step {}: {}", evaluation.step, scores(evaluation));
+                self.bar.suspend(|| output.either(&line, &text))?;
+            }
+            Event::Predicted(done) => {
+                let (total, seconds) = (
+                    self.start.as_ref().map_or(0, |it| it.samples),
+                    self.bar.elapsed().as_secs_f64(),
+                );
+                let rate = done as f64 / seconds;
+                let message =
+                    || format!("{rate:.1} samples/s  {}", left((total - done) as f64 / rate));
+                self.progress("sample", [done as u64, total as u64], message);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, output: Output, start: &Start) -> Result<()> {
+        let Start { pids, parameters, device, kernels, samples, .. } = start;
+        let line = json!({
+            "event": "start", "pids": pids, "parameters": parameters, "device": device,
+            "kernels": kernels, "samples": samples, "steps": start.steps,
+        });
+        let ranks =
+            if pids.len() == 1 { "1 rank".to_owned() } else { format!("{} ranks", pids.len()) };
+        let (parameters, samples) = (HumanCount(*parameters), HumanCount(*samples as u64));
+        output.either(
+            &line,
+            &format!("{parameters} parameters, {samples} samples, {ranks} on {device} ({kernels})"),
+        )?;
+        // JSON on the same terminal is itself the progress, and a bar would tear its lines.
+        if !(output.json && std::io::stdout().is_terminal()) {
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        self.bar.reset_elapsed();
+        self.start = Some(start.clone());
+        Ok(())
+    }
+
+    fn step(&mut self, output: Output, Step { step, loss, samples, time, .. }: Step) -> Result<()> {
+        if output.json {
+            let line =
+                json!({ "event": "step", "step": step, "loss": loss, "ms": milliseconds(time) });
+            output.line(&line.to_string())?;
+        }
+        // The first step is slow, so the second starts afresh.
+        let weight = if step <= 2 { 1.0 } else { SMOOTHING };
+        for (recent, new) in self.recent.iter_mut().zip([loss, samples as f64, time.as_secs_f64()])
+        {
+            *recent += weight * (new - *recent);
+        }
+        let ([loss, samples, seconds], steps) =
+            (self.recent, self.start.as_ref().map_or(0, |it| it.steps));
+        let (rate, remaining) = (samples / seconds, (steps - step) as f64 * seconds);
+        self.progress("step", [step, steps], || {
+            format!("loss {loss:.4}  {rate:.1} samples/s  {}", left(remaining))
+        });
+        Ok(())
+    }
+
+    fn progress(&mut self, unit: &str, [done, total]: [u64; 2], message: impl FnOnce() -> String) {
+        if !self.bar.is_hidden() {
+            self.bar.update(|state| {
+                state.set_len(total);
+                state.set_pos(done);
+            });
+            self.bar.set_message(message());
+        } else if done == total || self.logged.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+            note(&format!("{unit} {done}/{total}  {}", message()));
+            self.logged = Some(Instant::now());
+        }
+    }
+
+    pub fn trained(self, summary: &Summary, saved: Option<&Path>) -> Result<()> {
+        let Some(output) = self.output else { return Ok(()) };
+        self.bar.finish_and_clear();
+        let Summary { steps, samples_per_second: rate, sent_bytes_per_step: sent, times, .. } =
+            *summary;
+        let phases = [
+            ("data", times.data),
+            ("compute", times.compute),
+            ("update", times.update),
+            ("communication", times.communication),
+            ("waiting", times.waiting),
+        ]
+        .map(|(name, time)| (name, milliseconds(time)));
+        let peak_mib = summary.peak_resident_bytes.div_ceil(1 << 20);
+        let plan = summary.plan.iter().map(|(layer, sync)| json!({ "layer": layer, "sync": sync }));
+        let mut line = json!({
+            "event": "summary", "steps": steps, "samples_per_s": rate, "sent_bytes_per_step": sent,
+            "peak_rss_mib": peak_mib, "plan": Value::from_iter(plan), "time_ms": Value::from_iter(phases),
+        });
+        if let Some(evaluation) = summary.evaluation {
+            add_scores(&mut line["eval"], evaluation);
+        }
+
+        let mut text = vec![format!("{steps} steps, with at most {peak_mib} MiB in a rank")];
+        if steps > 0 {
+            let parts = phases.map(|(name, ms)| format!("{name} {ms:.2}")).join(", ");
+            text.push(format!(
+                "loss {:.4} over the last steps, at {rate:.1} samples/s",
+                self.recent[0]
+            ));
+            text.push(format!("ms a step: {parts}"));
+        }
+        text.extend(
+            (sent > 0).then(|| format!("each rank sends up to {:.1} MB a step", sent as f64 / 1e6)),
+        );
+        text.extend(saved.map(|path| format!("saved {}", printable(&path.display().to_string()))));
+        output.either(&line, &text.join("\n"))
+    }
+
+    pub fn predicted(self, prediction: &Prediction, path: &Path) -> Result<()> {
+        let Some(output) = self.output else { return Ok(()) };
+        self.bar.finish_and_clear();
+        let Prediction { samples, samples_per_second: rate, .. } = *prediction;
+        let path = printable(&path.display().to_string());
+        output.either(
+            &json!({ "event": "summary", "samples": samples, "samples_per_s": rate }),
+            &format!("wrote {samples} results to {path}, at {rate:.1} samples/s"),
+        )
+    }
+}
+
+fn add_scores(object: &mut Value, evaluation: Evaluation) {
+    object["loss"] = evaluation.loss.into();
+    if let Some(accuracy) = evaluation.accuracy {
+        object["accuracy"] = accuracy.into();
+    }
+}
+
+fn scores(Evaluation { loss, accuracy, .. }: Evaluation) -> String {
+    let accuracy = accuracy.map(|accuracy| format!(", accuracy {:.2}%", 100.0 * accuracy));
+    format!("evaluation loss {loss:.4}{}", accuracy.unwrap_or_default())
+}
+
+fn left(seconds: f64) -> String {
+    const CENTURY: f64 = 3.2e9;
+    format!("{:#} left", HumanDuration(Duration::from_secs_f64(seconds.min(CENTURY))))
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}
