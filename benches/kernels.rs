@@ -1,0 +1,152 @@
+//! Each CPU kernel on one thread. Throughput counts floating-point operations for products, and
+//! elements for the rest.
+#![allow(missing_docs, reason = "criterion's macros make public functions")]
+
+use std::time::Duration;
+
+use criterion::measurement::WallTime;
+use criterion::{BenchmarkGroup, Criterion, Throughput, criterion_group, criterion_main};
+use gradwire::ops::{
+    Activation, Adam, Conv2d, Gemm, Gradients, Linear, Loss, Objective, Optimizer, Parameters,
+    Saved, Sgd, Targets,
+};
+use gradwire::{Cpu, Result};
+
+/// Values between 0 and 1.
+fn values(len: usize) -> Vec<f32> {
+    (0..len).map(|index| (index * 7919 % 1009) as f32 / 1009.0).collect()
+}
+
+fn time<T>(
+    group: &mut BenchmarkGroup<'_, WallTime>,
+    name: &str,
+    work: usize,
+    mut call: impl FnMut(&mut Cpu<'_>) -> Result<T>,
+) {
+    let mut cpu = Cpu::new(1).unwrap();
+    group.throughput(Throughput::Elements(work as u64));
+    group.bench_function(name, |bencher| bencher.iter(|| call(&mut cpu).unwrap()));
+}
+
+fn gemm(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("gemm");
+    for [m, n, k] in [[512; 3], [2048; 3], [1000, 999, 1001], [1, 1024, 32768], [4, 1024, 32768]] {
+        let op = Gemm::builder(m, n, k).transpose_b(true).build().unwrap();
+        let [a, b, mut c] = [m * k, n * k, m * n].map(values);
+        time(&mut group, &format!("{m}x{n}x{k}"), 2 * m * n * k, |cpu| {
+            cpu.gemm(&op, &a, &b, &mut c)
+        });
+    }
+}
+
+fn conv(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("conv");
+    // The discriminator's layers, and a depthwise one.
+    let layers = [
+        [3, 256, 64, 1, 1],
+        [64, 256, 64, 2, 1],
+        [64, 128, 128, 1, 1],
+        [128, 128, 128, 2, 1],
+        [128, 64, 256, 1, 1],
+        [256, 64, 256, 2, 1],
+        [256, 32, 512, 1, 1],
+        [512, 32, 512, 2, 1],
+        [128, 64, 128, 1, 128],
+    ];
+    for [ins, side, outs, stride, groups] in layers {
+        let op = Conv2d::builder([1, ins, side, side], outs, [3, 3]).padding([1, 1]);
+        let op = op.stride([stride; 2]).groups(groups).build().unwrap();
+        let [x, weight, dy] = [op.input_len(), op.weight_len(), op.output_len()].map(values);
+        let (mut dx, mut dw, mut y) = (x.clone(), weight.clone(), dy.clone());
+        let name =
+            |pass| format!("{pass}/{ins}x{side}x{side}_to_{outs}_stride_{stride}_groups_{groups}");
+        let flops = op.flops() as usize;
+        time(&mut group, &name("forward"), flops, |cpu| {
+            cpu.conv2d_forward(&op, &x, Parameters::new(&weight), &mut y)
+        });
+        time(&mut group, &name("dgrad"), flops, |cpu| {
+            cpu.conv2d_input_gradient(&op, &dy, &weight, &mut dx)
+        });
+        time(&mut group, &name("wgrad"), flops, |cpu| {
+            cpu.conv2d_weight_gradient(&op, &x, &dy, Gradients::new(&mut dw))
+        });
+    }
+}
+
+fn linear(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("linear_leaky_relu");
+    for [batch, ins, outs] in [[1, 131_072, 1024], [64, 1568, 128], [256, 1024, 1024]] {
+        let op = Linear::new(batch, ins, outs).unwrap().with_activation(Activation::LeakyRelu(0.2));
+        let [x, weight, bias, dy] = [batch * ins, outs * ins, outs, batch * outs].map(values);
+        let (mut dx, mut dw, mut db, mut y) = (x.clone(), weight.clone(), bias.clone(), dy.clone());
+        let (parameters, flops) =
+            (Parameters::new(&weight).with_bias(&bias), 2 * batch * ins * outs);
+        let name = |pass| format!("{pass}/{batch}x{ins}_to_{outs}");
+        time(&mut group, &name("forward"), flops, |cpu| {
+            cpu.linear_forward(&op, &x, parameters, &mut y)
+        });
+        time(&mut group, &name("backward"), 2 * flops, |cpu| {
+            let gradients = Gradients::new(&mut dw).with_bias(&mut db);
+            cpu.linear_backward(
+                &op,
+                Saved::new(&x, parameters, &y),
+                &dy,
+                Some(&mut dx),
+                Some(gradients),
+            )
+        });
+    }
+}
+
+const LEN: usize = 1 << 20;
+
+fn activation(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("activation");
+    let [x, mut y] = [LEN; 2].map(values);
+    for (name, op) in [("relu", Activation::Relu), ("sigmoid", Activation::Sigmoid)] {
+        time(&mut group, name, LEN, |cpu| cpu.activation_forward(op, &x, &mut y));
+    }
+}
+
+fn loss(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("loss");
+    let [outputs, targets, mut gradient] = [LEN; 3].map(values);
+    let classes: Vec<u32> = (0..1024).collect();
+    for (name, loss, targets) in [
+        ("bce_with_logits", Loss::BceWithLogits, Targets::Values(&targets)),
+        ("bce", Loss::Bce, Targets::Values(&targets)),
+        ("mse", Loss::Mse, Targets::Values(&targets)),
+        ("cross_entropy", Loss::CrossEntropy, Targets::Classes(&classes)),
+    ] {
+        let op = Objective::new(loss, classes.len(), LEN / classes.len()).unwrap();
+        time(&mut group, name, LEN, |cpu| cpu.loss(&op, &outputs, targets, Some(&mut gradient)));
+    }
+}
+
+fn optimizer(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("optimizer");
+    let (adam, sgd) =
+        (Optimizer::adam(Adam::default()).unwrap(), Optimizer::sgd(Sgd::default()).unwrap());
+    let [mut weights, gradients] = [LEN; 2].map(values);
+    for (name, op) in [("adam", adam), ("sgd", sgd)] {
+        let mut state = vec![0.0; op.state_len(LEN)];
+        time(&mut group, name, LEN, |cpu| {
+            cpu.update(&op, 1, 1e-9, &mut weights, &gradients, &mut state)
+        });
+    }
+    // With no gradient, moments that start just above the least normal number decay past it.
+    let (zeros, mut state) = (vec![0.0; LEN], vec![2e-38; 2 * LEN]);
+    time(&mut group, "adam_vanishing_moments", LEN, |cpu| {
+        cpu.update(&adam, 1, 1e-9, &mut weights, &zeros, &mut state)
+    });
+}
+
+criterion_group! {
+    name = benches;
+    config = Criterion::default()
+        .sample_size(10)
+        .warm_up_time(Duration::from_millis(300))
+        .measurement_time(Duration::from_secs(1));
+    targets = gemm, conv, linear, activation, loss, optimizer
+}
+criterion_main!(benches);

@@ -1,0 +1,130 @@
+//! Bad input ends with status 2 and its cause, before training.
+
+use super::{Place, SMALL};
+
+const TRAIN: &str = "train --model small.toml";
+
+#[test]
+fn wrong_flags() {
+    let place = Place::new();
+    for (flags, words) in [
+        ("--batch 0", "batch must be at least 1"),
+        ("--lr -1e-3", "lr -0.001"),
+        ("--lr nan", "lr NaN"),
+        ("--betas 0.9", "2 numbers"),
+        ("--steps 1 --epochs 1", "cannot be used with"),
+        ("--optimizer adan", "adam"),
+        ("--threads 0", "threads must be from 1"),
+        ("--timeout 0", "seconds above 0"),
+        ("--device cuda", "--device cpu"),
+        ("--bach 3", "--bach"),
+    ] {
+        place.refuses(&format!("{TRAIN} {flags}"), &[words]);
+    }
+    place.fails("train --ranks 0", 2, &["--ranks"]);
+    assert_eq!(place.command("model vgg99").output().unwrap().status.code(), Some(2));
+}
+
+#[test]
+fn a_wrong_model_file() {
+    let place = Place::new();
+    place.refuses("train --model missing.toml", &["missing.toml", "discriminator"]);
+    place.put("typo.toml", SMALL.replace("out_features = 8", "out_feature = 8"));
+    place.refuses("train --model typo.toml", &["typo.toml:5", "out_features"]);
+    let conv = r#"layer = [{ name = "c", type = "conv2d", out_channels = 1, kernel_size = 5 }]"#;
+    place.put("big.toml", format!("input = [1, 4, 4]\nloss = \"mse\"\n{conv}"));
+    let cause = r#"big.toml:3: layer "c": kernel_size 5 is larger than its padded 4×4 input"#;
+    place.refuses("train --model big.toml", &[cause]);
+}
+
+#[test]
+fn data_that_does_not_fit_the_model() {
+    let place = Place::new();
+    place.put_data("ten.safetensors", 1.0, &[0.0, 9.0]);
+    for flag in ["--data", "--eval"] {
+        let cure = r#"out_features of layer "2" to 10"#;
+        place.refuses(&format!("{TRAIN} {flag} ten.safetensors"), &["ten.safetensors", cure]);
+    }
+    place.put_tensors("wide.safetensors", &[("x", &[1, 4], &[0.0; 4]), ("y", &[1], &[0.0])]);
+    place
+        .refuses(&format!("{TRAIN} --data wide.safetensors"), &["wide.safetensors", "input = [4]"]);
+}
+
+#[test]
+fn damaged_data_files() {
+    let place = Place::new();
+    let whole = place.get("data.safetensors");
+    place.put("empty.safetensors", "");
+    place.put("cut.safetensors", &whole[..whole.len() - 5]);
+    place.put("boast.safetensors", [&(90_000_000_u64).to_le_bytes(), &whole[8..]].concat());
+    place.put(
+        "idx/train-images-idx3-ubyte",
+        [0, 0, 8, 3, 255, 255, 255, 255, 0, 0, 0, 1, 0, 0, 0, 3, 7],
+    );
+    place.put("idx/train-labels-idx1-ubyte", [0, 0, 8, 1, 255, 255, 255, 255, 0]);
+    for name in ["missing.npz", "empty.safetensors", "cut.safetensors", "boast.safetensors", "idx"]
+    {
+        place.refuses(&format!("{TRAIN} --data {name}"), &[name]);
+    }
+}
+
+#[test]
+fn weights_of_another_model() {
+    let place = Place::new();
+    place.run("train --model fashion --steps 0 --save fashion.safetensors");
+    let words = ["fashion.safetensors", "small.toml", "\"5.bias\"", "[16, 1, 3, 3]", "[8, 3]"];
+    place.refuses(&format!("{TRAIN} --init fashion.safetensors"), &words);
+    let predict = "predict --model small.toml --data data.safetensors --out out.csv";
+    place.refuses(&format!("{predict} --init data.safetensors"), &["it lacks \"0.weight\""]);
+
+    place.run(&format!("{TRAIN} --steps 0 --save w.safetensors"));
+    let whole = place.get("w.safetensors");
+    place.put("w.safetensors", [&whole[..whole.len() - 4], &f32::NAN.to_le_bytes()].concat());
+    place.refuses(&format!("{TRAIN} --init w.safetensors"), &["w.safetensors", "not a finite"]);
+}
+
+#[test]
+fn an_output_that_cannot_or_must_not_be_written() {
+    let place = Place::new();
+    place.put("folder/file", "");
+    for path in ["no/such/folder/w.safetensors", "folder", "folder/file/w.safetensors"] {
+        place.refuses(&format!("{TRAIN} --save {path}"), &[path]);
+    }
+    let data = place.get("data.safetensors");
+    place.refuses(
+        &format!("{TRAIN} --data data.safetensors --save ./data.safetensors"),
+        &["destroy"],
+    );
+    place.refuses(&format!("{TRAIN} --save small.toml"), &["destroy"]);
+    place.run(&format!("{TRAIN} --steps 0 --save w.safetensors"));
+    let predict = "predict --model small.toml --init w.safetensors --data data.safetensors";
+    place.refuses(&format!("{predict} --out w.safetensors"), &["destroy"]);
+    assert_eq!(place.get("data.safetensors"), data);
+}
+
+#[test]
+fn a_run_that_needs_more_memory_than_there_is() {
+    let place = Place::new();
+    place.put("huge.toml", SMALL.replace("out_features = 8", "out_features = 4_000_000_000_000"));
+    place.refuses("train --model huge.toml", &["huge.toml", "of memory", "layer \"0\"", "smaller"]);
+    let conv =
+        r#"layer = [{ type = "conv2d", out_channels = 4096, kernel_size = 1, padding = 2000 }]"#;
+    place.put(
+        "wide.toml",
+        format!("input = [1, 1, 1]\nloss = \"mse\"\n{conv}").replace("4096", "409600"),
+    );
+    place.refuses("train --model wide.toml", &["of memory", "activations"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_limit_on_address_space_counts_as_the_memory_there_is() {
+    let script = "ulimit -v 1000000 && exec \"$0\" train --batch 1 --threads 1";
+    let mut shell = std::process::Command::new("sh");
+    let output = shell.args(["-c", script, env!("CARGO_BIN_EXE_gradwire")]).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(2) && stderr.contains("layer \"classifier.0\""),
+        "{stderr}"
+    );
+}

@@ -1,0 +1,161 @@
+//! Runs that succeed.
+
+use super::{Place, SMALL, column};
+
+const TRAIN: &str = "train --model small.toml --data data.safetensors";
+
+#[test]
+fn json_has_its_fixed_fields() {
+    let events =
+        Place::new().run(&format!("{TRAIN} --eval data.safetensors --batch 3 --steps 7 --ranks 2"));
+    let (start, summary) = (&events[0], events.last().unwrap());
+    assert_eq!(start["event"], "start");
+    assert_eq!((start["parameters"].as_u64(), start["device"].as_str()), (Some(50), Some("cpu")));
+    assert_ne!(start["pids"][0].as_u64().unwrap(), start["pids"][1].as_u64().unwrap());
+    assert_eq!(column(&events, "step", "step"), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]);
+    assert_eq!(column(&events, "eval", "step"), [3.0, 6.0, 7.0]);
+    assert_eq!(summary["eval"]["accuracy"].as_f64(), column(&events, "eval", "accuracy").pop());
+    assert_eq!(
+        summary["plan"].to_string(),
+        r#"[{"layer":"0","sync":"dense"},{"layer":"2","sync":"dense"}]"#
+    );
+    // Between two ranks, each gradient crosses once. Alignment and the loss add a little.
+    assert!((200..=300).contains(&summary["sent_bytes_per_step"].as_u64().unwrap()), "{summary}");
+    assert!(
+        summary["peak_rss_mib"].as_u64().unwrap() > 0
+            && summary["samples_per_s"].as_f64().unwrap() > 0.0
+    );
+    for phase in ["data", "compute", "update", "communication", "waiting"] {
+        assert!(summary["time_ms"][phase].as_f64().unwrap() >= 0.0, "{summary}");
+    }
+}
+
+#[test]
+fn any_number_of_ranks_gives_one_result_and_a_repeat_gives_the_same_bits() {
+    let place = Place::new();
+    let train = |steps: u32, ranks: u32| {
+        let flags = "--batch 4 --optimizer sgd --lr 0.05 --momentum 0.5 --save w.safetensors";
+        place.run(&format!("train --model fashion {flags} --steps {steps} --ranks {ranks}"));
+        (place.values("w.safetensors"), place.get("w.safetensors"))
+    };
+    let (start, alone) = (train(0, 1).0, train(3, 1).0);
+    let distance =
+        |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
+    for ranks in [1, 2, 3, 5] {
+        let (values, bytes) = train(3, ranks);
+        assert!(distance(&values, &alone) < 1e-4 * distance(&alone, &start), "{ranks} ranks");
+        assert!(bytes == train(3, ranks).1, "{ranks} ranks gave other bits the second time");
+    }
+}
+
+/// `y = w·x` from `w = 0`, so that a step of SGD at rate 1 leaves minus the mean gradient.
+fn one_weight(place: &Place, x: &[f32], y: &[f32]) -> &'static str {
+    let layer = r#"layer = [{ type = "linear", out_features = 1, bias = false }]"#;
+    place.put("one.toml", format!("input = [1]\nloss = \"mse\"\n{layer}"));
+    place.put_tensors("zero.safetensors", &[("0.weight", &[1, 1], &[0.0])]);
+    place.put_tensors("one.safetensors", &[("x", &[x.len(), 1], x), ("y", &[y.len()], y)]);
+    "train --model one.toml --data one.safetensors --init zero.safetensors --optimizer sgd"
+}
+
+#[test]
+fn the_gradient_is_the_mean_over_samples_and_not_over_ranks() {
+    // The samples' gradients are 4, 0, 0 and 0.
+    let place = Place::new();
+    let train = one_weight(&place, &[1.0; 4], &[-2.0, 0.0, 0.0, 0.0]);
+    for flags in ["--ranks 2", "--ranks 3", "--ranks 5", "--ranks 2 --accumulate 3"] {
+        place.run(&format!("{train} --lr 1 --batch 4 --save w.safetensors {flags}"));
+        assert_eq!(place.values("w.safetensors"), [-1.0], "{flags}");
+    }
+}
+
+#[test]
+fn an_epoch_uses_each_sample_once() {
+    // Each sample's loss is its own power of 4, so a sum of them tells which were used.
+    let place = Place::new();
+    let train = one_weight(&place, &[1.0; 5], &[1.0, 2.0, 4.0, 8.0, 16.0]);
+    let losses = column(
+        &place.run(&format!("{train} --lr 0 --batch 2 --epochs 4 --ranks 2")),
+        "step",
+        "loss",
+    );
+    let totals: Vec<f64> = losses.chunks(3).map(|it| 2.0 * it[0] + 2.0 * it[1] + it[2]).collect();
+    assert_eq!(totals, [341.0; 4]);
+    assert!(losses.chunks(3).any(|epoch| epoch != &losses[..3]), "epochs are shuffled");
+    let ordered = place.run(&format!("{train} --lr 0 --batch 2 --no-shuffle --ranks 2"));
+    assert_eq!(column(&ordered, "step", "loss"), [2.5, 40.0, 256.0]);
+}
+
+#[test]
+fn flags_win_over_the_file() {
+    let place = Place::new();
+    place.put("small.toml", format!("{SMALL}\n[train]\nsteps = 5\nbatch = 2\n"));
+    let steps = |flags: &str| column(&place.run(&format!("{TRAIN} {flags}")), "step", "step").len();
+    assert_eq!([steps(""), steps("--epochs 1"), steps("--epochs 2 --batch 100")], [5, 4, 2]);
+}
+
+#[test]
+fn a_printed_model_learns_the_generated_task() {
+    let place = Place::new();
+    place.put("printed.toml", place.command("model fashion").output().unwrap().stdout);
+    let losses =
+        column(&place.run("train --model printed.toml --steps 40 --ranks 2"), "step", "loss");
+    assert!(losses[39] < losses[0] / 4.0, "{losses:?}");
+}
+
+#[test]
+fn class_names_go_from_folders_through_weights_to_predictions() {
+    let place = Place::new();
+    let layers = r#"layer = [{ type = "flatten" }, { type = "linear", out_features = 1 }]"#;
+    place.put("grey.toml", format!("input = [1, 2, 2]\nloss = \"bce_with_logits\"\n{layers}"));
+    for (name, level) in [
+        ("train/dark/a", 10),
+        ("train/light, very/a", 250),
+        ("test/dark/b", 0),
+        ("test/light, very/b", 255),
+    ] {
+        let name = format!("images/{name}.png");
+        place.put(&name, "");
+        image::GrayImage::from_pixel(3, 5, image::Luma([level])).save(place.path(&name)).unwrap();
+    }
+    let events = place.run(
+        "train --model grey.toml --data images --steps 60 --lr 0.1 --ranks 3 --save w.safetensors",
+    );
+    assert_eq!(events.last().unwrap()["eval"]["accuracy"], 1.0);
+    for ranks in [1, 3] {
+        place.run(&format!("predict --model grey.toml --init w.safetensors --data images --out p.csv --ranks {ranks}"));
+        let rows: Vec<csv::StringRecord> = csv::Reader::from_path(place.path("p.csv"))
+            .unwrap()
+            .records()
+            .map(Result::unwrap)
+            .collect();
+        assert_eq!(rows.iter().map(|row| &row[1]).collect::<Vec<_>>(), ["dark", "light, very"]);
+        assert!(rows[0][0].ends_with("dark/b.png") && rows[0][2].parse::<f64>().unwrap() > 0.5);
+    }
+}
+
+#[test]
+fn text_shows_progress_warnings_and_a_summary() {
+    let output = Place::new()
+        .command(&format!("{TRAIN} --steps 3 --ranks 2 --momentum 0.9"))
+        .output()
+        .unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert_eq!(stderr.matches("warning: momentum is ignored").count(), 1, "{stderr}");
+    let progress = stderr.lines().last().unwrap();
+    assert!(
+        ["step 3/3", "loss", "samples/s", "left"].iter().all(|word| progress.contains(word)),
+        "{progress}"
+    );
+    assert_eq!(stdout.matches("3 steps").count(), 1, "{stdout}");
+}
+
+#[test]
+fn the_environment_caps_the_kernels() {
+    let place = Place::new();
+    let run = |cap: &str| {
+        place.command(&format!("{TRAIN} --json")).env("GRADWIRE_CPU", cap).output().unwrap()
+    };
+    assert_eq!(super::events(&run("portable"))[0]["kernels"], "portable");
+    assert_eq!(run("sse9").status.code(), Some(2));
+}

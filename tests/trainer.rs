@@ -1,0 +1,96 @@
+//! The trainer as a library, with ranks that are threads.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use gradwire::comm::{Communicator, Config};
+use gradwire::nn::Model;
+use gradwire::train::{Event, Summary, TrainOptions, train};
+use gradwire::{Error, ErrorKind, Result};
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[allow(unsafe_code, reason = "an allocator cannot be written without it")]
+// SAFETY: every call goes on to the system's allocator, unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: as above.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Trains on two threads, each with options that `adjust` may change.
+fn on_two_ranks(
+    adjust: impl Fn(usize, &mut TrainOptions) + Sync,
+    observe: impl Fn(usize, Event<'_>) -> Result<()> + Sync,
+) -> Vec<Result<Summary>> {
+    let model = Model::open("fashion").unwrap();
+    let run = |mut comm: Communicator| {
+        let (rank, mut options) = (comm.rank(), TrainOptions::default());
+        options.settings.steps = Some(40);
+        adjust(rank, &mut options);
+        train(&model, &options, &mut comm, |event| observe(rank, event))
+    };
+    std::thread::scope(|scope| {
+        let group = Communicator::local_group(2, &Config::default()).unwrap();
+        let threads: Vec<_> = group.into_iter().map(|comm| scope.spawn(|| run(comm))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+#[test]
+fn steps_allocate_nothing() {
+    let adjust = |_, options: &mut TrainOptions| {
+        (options.threads, options.settings.accumulate) = (Some(2), Some(2));
+    };
+    let results = on_two_ranks(adjust, |_, event| {
+        if let Event::Step(step) = event {
+            let allocations = ALLOCATIONS.replace(0);
+            assert_eq!(allocations > 0, step.step == 1, "{allocations} in step {}", step.step);
+        }
+        Ok(())
+    });
+    assert!(results.into_iter().all(|summary| summary.unwrap().steps == 40));
+}
+
+#[test]
+fn an_observers_error_stops_every_rank_with_its_reason() {
+    let results = on_two_ranks(
+        |_, _| {},
+        |rank, event| match event {
+            Event::Step(step) if rank == 1 && step.step == 3 => {
+                Err(Error::new(ErrorKind::Runtime, "enough"))
+            }
+            _ => Ok(()),
+        },
+    );
+    let messages: Vec<_> =
+        results.into_iter().map(|result| result.unwrap_err().to_string()).collect();
+    assert_eq!(messages, ["rank 1: enough", "enough"]);
+}
+
+#[test]
+fn replicas_that_drifted_apart_are_not_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("w.safetensors");
+    let adjust = |rank, options: &mut TrainOptions| {
+        (options.save, options.settings.lr) = (Some(path.clone()), Some([1e-3, 2e-3][rank]));
+    };
+    for result in on_two_ranks(adjust, |_, _| Ok(())) {
+        assert!(result.unwrap_err().to_string().contains("rank 1's weights differ"));
+    }
+    assert!(!path.exists());
+}
