@@ -3,13 +3,10 @@
 //! Each step of depth loads one row of the panel as vectors, broadcasts one value from each row of
 //! A, and adds all their products. With AVX-512 that is 10 loads for 24 multiply-adds.
 
-// Index loops with constant bounds unroll fully, which is what keeps the arrays in registers.
-#![allow(clippy::needless_range_loop)]
-
 use std::ops::Range;
 
 use super::super::isa::{Isa, Kernel};
-use super::super::vector::{Vector, prefetch};
+use super::super::vector::{Vector, prefetch, unroll};
 use super::{Epilogue, Rectifier};
 
 pub const TILE_ROWS: usize = 6;
@@ -69,18 +66,25 @@ impl Tile<'_> {
 
 struct Micro<'a, const ROWS: usize, const VECTORS: usize>(&'a Tile<'a>);
 
+/// Runs the body for each vector of a tile.
+macro_rules! each {
+    (|$row:ident, $vector:ident| $body:expr) => {
+        unroll!($row < ROWS, 6 => unroll!($vector < VECTORS, 4 => $body))
+    };
+}
+
 impl<const ROWS: usize, const VECTORS: usize> Kernel for Micro<'_, ROWS, VECTORS> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        assert!(VECTORS <= V::TILE_VECTORS, "a tile is never wider than a panel");
-        let tile = self.0;
-        for row in 0..ROWS {
-            for vector in 0..VECTORS {
-                prefetch(tile.c[row].wrapping_add(tile.columns.start + vector * V::LANES));
-            }
+        if const { VECTORS > V::TILE_VECTORS } {
+            unreachable!("a tile is never wider than a panel");
         }
+        let tile = self.0;
+        each!(|row, vector| prefetch(
+            tile.c[row].wrapping_add(tile.columns.start + vector * V::LANES)
+        ));
         // SAFETY: A is read only within its segments, and B within its panel, whose rows are whole
         // vectors. Lanes past the last column hold stale values, and are never stored.
         unsafe {
@@ -88,20 +92,16 @@ impl<const ROWS: usize, const VECTORS: usize> Kernel for Micro<'_, ROWS, VECTORS
             let mut b = tile.b;
             for segment in tile.segments {
                 let mut a = tile.a;
-                for row in 0..ROWS {
-                    a[row] = a[row].wrapping_offset(segment.offset);
-                }
+                unroll!(row < ROWS, 6 => a[row] = a[row].wrapping_offset(segment.offset));
                 for depth in 0..segment.len {
                     let mut b_row = [V::splat(0.0); VECTORS];
-                    for vector in 0..VECTORS {
-                        b_row[vector] = V::load(b.add(vector * V::LANES));
-                    }
-                    for row in 0..ROWS {
+                    unroll!(vector < VECTORS, 4 => b_row[vector] = V::load(b.add(vector * V::LANES)));
+                    unroll!(row < ROWS, 6 => {
                         let value = V::splat(*a[row].add(depth));
-                        for vector in 0..VECTORS {
+                        unroll!(vector < VECTORS, 4 => {
                             sums[row][vector] = value.mul_add(b_row[vector], sums[row][vector]);
-                        }
-                    }
+                        });
+                    });
                     b = b.add(V::TILE_VECTORS * V::LANES);
                 }
             }
@@ -110,29 +110,17 @@ impl<const ROWS: usize, const VECTORS: usize> Kernel for Micro<'_, ROWS, VECTORS
     }
 }
 
-/// Applies the epilogue and stores the tile. Only a row's last vector can be partial.
+/// Applies the epilogue and stores the tile. Only its last row can be missing, and only a row's last
+/// vector can be partial.
 #[inline(always)]
 unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
     tile: &Tile<'_>,
     mut sums: [[V; VECTORS]; ROWS],
 ) {
     let Epilogue { alpha, beta, bias, activation } = *tile.epilogue;
-    let (start, rows) = (tile.columns.start, tile.rows);
+    let (c, start, whole) = (tile.c, tile.columns.start, tile.rows == ROWS);
     let mut lanes = [V::LANES; VECTORS];
     lanes[VECTORS - 1] = tile.columns.len() - (VECTORS - 1) * V::LANES;
-    let mut c = tile.c;
-    for row in 0..ROWS {
-        c[row] = c[row].wrapping_add(start);
-    }
-    macro_rules! each {
-        (|$row:ident, $vector:ident| $body:expr) => {
-            for $row in 0..ROWS {
-                for $vector in 0..VECTORS {
-                    $body;
-                }
-            }
-        };
-    }
 
     // SAFETY: C and the bias are touched only in the tile's own rows and columns.
     unsafe {
@@ -140,33 +128,29 @@ unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
             each!(|row, vector| sums[row][vector] = sums[row][vector].mul(V::splat(alpha)));
         }
         if beta != 0.0 {
-            each!(|row, vector| if row < ROWS - 1 || row < rows {
-                let old = V::load_up_to(c[row].add(vector * V::LANES), lanes[vector]);
+            each!(|row, vector| if row + 1 < ROWS || whole {
+                let old = V::load_up_to(c[row].add(start + vector * V::LANES), lanes[vector]);
                 sums[row][vector] = old.mul_add(V::splat(beta), sums[row][vector]);
             });
         }
         if let Some(bias) = bias {
-            for vector in 0..VECTORS {
+            unroll!(vector < VECTORS, 4 => {
                 let bias = V::load_up_to(bias.add(start + vector * V::LANES), lanes[vector]);
-                for row in 0..ROWS {
-                    sums[row][vector] = sums[row][vector].add(bias);
-                }
-            }
+                unroll!(row < ROWS, 6 => sums[row][vector] = sums[row][vector].add(bias));
+            });
         }
         match activation {
             None => {}
-            Some(Rectifier::Relu) => {
-                each!(
-                    |row, vector| sums[row][vector] = sums[row][vector].positive_or(V::splat(0.0))
-                );
-            }
+            Some(Rectifier::Relu) => each!(|row, vector| {
+                sums[row][vector] = sums[row][vector].positive_or(V::splat(0.0));
+            }),
             Some(Rectifier::Leaky(slope)) => each!(|row, vector| {
                 let sum = sums[row][vector];
                 sums[row][vector] = sum.positive_or(sum.mul(V::splat(slope)));
             }),
         }
-        each!(|row, vector| if row < ROWS - 1 || row < rows {
-            sums[row][vector].store_up_to(c[row].add(vector * V::LANES), lanes[vector]);
+        each!(|row, vector| if row + 1 < ROWS || whole {
+            sums[row][vector].store_up_to(c[row].add(start + vector * V::LANES), lanes[vector]);
         });
     }
 }

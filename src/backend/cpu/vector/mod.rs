@@ -68,3 +68,26 @@ pub fn prefetch(address: *const f32) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// `for index in 0..len`, written out in full. An array stays in registers only if every index into
+/// it is a constant, which the compiler's own unrolling does not promise. `len` is a constant, and
+/// the number after it is the most that it can be.
+macro_rules! unroll {
+    ($index:ident < $len:expr, 4 => $body:expr) => {
+        unroll!(@ $index, $len, $body, 0 1 2 3)
+    };
+    ($index:ident < $len:expr, 6 => $body:expr) => {
+        unroll!(@ $index, $len, $body, 0 1 2 3 4 5)
+    };
+    ($index:ident < $len:expr, 16 => $body:expr) => {
+        unroll!(@ $index, $len, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    (@ $index:ident, $len:expr, $body:expr, $($value:literal)+) => {{
+        const { assert!($len <= [$($value),+].len()) };
+        $(if const { $value < $len } {
+            let $index: usize = $value;
+            $body;
+        })+
+    }};
+}
+pub(super) use unroll;
