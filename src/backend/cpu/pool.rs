@@ -13,6 +13,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::float_mode::flushing_denormals;
+use crate::sys::core::{self, Core};
 use crate::{Error, Result};
 
 /// How long an idle thread stays awake: several times the cost of waking it in a virtual machine.
@@ -38,17 +39,19 @@ struct Job<'a> {
     unfinished: AtomicUsize,
     panicked: AtomicBool,
     caller: thread::Thread,
+    callers_core: Core,
 }
 
 impl Pool {
     pub fn new(threads: usize) -> Result<Self> {
         let mut pool = Self { workers: Vec::new(), turn: Mutex::new(()) };
+        let spread = threads > 1 && core::are_enough(threads);
         for part in 1..threads {
             let mailbox = Arc::new(Mailbox::default());
             let theirs = Arc::clone(&mailbox);
             let worker = thread::Builder::new()
                 .name(format!("gradwire-{part}"))
-                .spawn(move || serve(&theirs, part))
+                .spawn(move || serve(&theirs, part, spread))
                 .map_err(|error| {
                     Error::runtime(format!("cannot start {threads} threads: {error}; use fewer"))
                 })?;
@@ -78,6 +81,7 @@ impl Pool {
             unfinished: AtomicUsize::new(helpers.len()),
             panicked: AtomicBool::new(false),
             caller: thread::current(),
+            callers_core: core::current(),
         };
         for (mailbox, worker) in helpers {
             mailbox.job.store((&raw const job).cast_mut().cast(), Release);
@@ -131,12 +135,16 @@ impl Drop for Pool {
     }
 }
 
-fn serve(mailbox: &Mailbox, part: usize) {
+/// A worker's life. With `spread`, there are cores enough for it to avoid the caller's.
+fn serve(mailbox: &Mailbox, part: usize, spread: bool) {
     loop {
         wait_until(|| !mailbox.job.load(Relaxed).is_null() || mailbox.closed.load(Acquire));
         let job = mailbox.job.swap(std::ptr::null_mut(), Acquire).cast::<Job<'_>>();
         // SAFETY: `Pool::run` keeps the job alive until `unfinished` is 0, which is our last use.
         let Some(job) = (unsafe { job.as_ref() }) else { return };
+        if spread && core::is_current(job.callers_core) {
+            core::step_aside();
+        }
         if catch_unwind(AssertUnwindSafe(|| flushing_denormals(&|| (job.work)(part)))).is_err() {
             job.panicked.store(true, Relaxed);
         }

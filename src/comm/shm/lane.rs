@@ -27,7 +27,7 @@ pub(in crate::comm) struct Lane {
 impl Lane {
     pub(super) fn open(group: Arc<Group>, offset: u64, timeout: Duration) -> Result<Self> {
         let memory = LaneMemory::map(&group.file, offset, group.size)?;
-        let (traffic, patience) = (Traffic::new(group.size), Patience::new(timeout));
+        let (traffic, patience) = (Traffic::new(group.size), Patience::new(timeout, group.size));
         Ok(Self { group, memory, sequence: 1, traffic, patience, waited: Duration::ZERO })
     }
 

@@ -63,6 +63,8 @@ pub(super) struct Seat {
     /// One more than the rank that this one sleeps for, or zero. It is the futex.
     pub bell: Line<AtomicU32>,
     pub progress: Line<Progress>,
+    /// Where the rank last ran. It seldom changes, so peers read it from their own caches.
+    pub core: Line<AtomicU32>,
     /// A rank is at most one call ahead of another, so even and odd calls take turns.
     pub entries: [Line<Entry>; 2],
 }

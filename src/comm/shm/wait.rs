@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::lane::Lane;
 use super::peer_error;
-use crate::sys::futex;
+use crate::sys::{core, futex};
 use crate::{Error, Result};
 
 /// A running peer answers within this, and a context switch costs about as much.
@@ -19,8 +19,13 @@ const YIELD: Duration = Duration::from_micros(100);
 /// it back at once, so the rank stops yielding for [`BACK_OFF`] times as long as it lost.
 const SLOW_YIELD: Duration = Duration::from_micros(700);
 const BACK_OFF: u32 = 16;
-/// How long to spin while not yielding.
+/// How long to spin while not yielding, if the peer may need this core.
 const BUSY_SPIN: Duration = Duration::from_micros(5);
+/// How long to stay awake for a peer that has its own core. On a busy host, a virtual core that
+/// sleeps can take this long to come back, and then its peer sleeps too, at every chunk.
+const APART: Duration = Duration::from_millis(1);
+/// The least time between moves to another core, which cannot help on a full host.
+const MOVE_EVERY: Duration = Duration::from_millis(20);
 /// How often a sleeper looks for dead peers, and for failures in other lanes.
 const TICK: Duration = Duration::from_millis(50);
 /// A longer gap between looks means that this process was suspended, most likely with its peers.
@@ -29,11 +34,15 @@ const LONGEST_GAP: Duration = Duration::from_secs(1);
 pub(super) struct Patience {
     pub timeout: Duration,
     no_yield_until: Instant,
+    /// Whether there is a core for each rank.
+    spread: bool,
+    no_move_until: Instant,
 }
 
 impl Patience {
-    pub fn new(timeout: Duration) -> Self {
-        Self { timeout, no_yield_until: Instant::now() }
+    pub fn new(timeout: Duration, ranks: usize) -> Self {
+        let (now, spread) = (Instant::now(), core::are_enough(ranks));
+        Self { timeout, no_yield_until: now, spread, no_move_until: now }
     }
 }
 
@@ -67,12 +76,18 @@ impl Lane {
         }
         let start = Instant::now();
         let may_yield = start >= self.patience.no_yield_until;
+        let (awake, spin) = match (self.keep_apart(peer, start), may_yield) {
+            (true, true) => (APART, SPIN),
+            (true, false) => (YIELD, YIELD),
+            (false, true) => (YIELD, SPIN),
+            (false, false) => (BUSY_SPIN, BUSY_SPIN),
+        };
         let mut now = start;
         while !ready(self) {
-            if now - start < if may_yield { SPIN } else { BUSY_SPIN } {
+            if now - start < spin {
                 std::hint::spin_loop();
                 now = Instant::now();
-            } else if may_yield && now - start < YIELD {
+            } else if now - start < awake {
                 std::thread::yield_now();
                 let lost = now.elapsed();
                 now += lost;
@@ -86,6 +101,27 @@ impl Lane {
             }
         }
         Ok(now - start)
+    }
+
+    /// Moves off `peer`'s core if there are enough, and returns whether the two now have their own.
+    fn keep_apart(&mut self, peer: usize, now: Instant) -> bool {
+        if !self.patience.spread {
+            return false;
+        }
+        let theirs = self.memory.seat(peer).core.0.load(Relaxed);
+        if core::is_current(theirs) && now >= self.patience.no_move_until {
+            self.patience.no_move_until = now + MOVE_EVERY;
+            core::step_aside();
+            self.publish_core();
+        }
+        !core::is_current(theirs)
+    }
+
+    fn publish_core(&self) {
+        let (published, core) = (&self.seat().core.0, core::current());
+        if published.load(Relaxed) != core {
+            published.store(core, Relaxed);
+        }
     }
 
     #[cold]
@@ -119,6 +155,7 @@ impl Lane {
 
     /// Wakes those of `peers` that sleep for this rank.
     pub(super) fn wake(&self, peers: Range<usize>) {
+        self.publish_core();
         fence(SeqCst);
         let own = self.rank() as u32 + 1;
         for bell in self.others(peers).map(|peer| &self.memory.seat(peer).bell.0) {
