@@ -3,16 +3,13 @@
 //! Each element of B is used so few times that packing it would cost more than the arithmetic. So B
 //! is read once, where it lies, and memory bandwidth bounds the speed. Threads share the columns.
 
-// Index loops with constant bounds unroll fully, which is what keeps the arrays in registers.
-#![allow(clippy::needless_range_loop)]
-
 use std::ops::Range;
 
 use super::Engine;
 use super::isa::Kernel;
 use super::pool::{Shared, blocks, share};
 use super::product::{Epilogue, Lhs, Product, Rhs, Rows, SCRATCH_LEN};
-use super::vector::{MAX_LANES, Vector};
+use super::vector::{MAX_LANES, Vector, prefetch, unroll};
 
 const MAX_ROWS: usize = 8;
 /// With less than this along B's consecutive side, loop overheads outweigh packing.
@@ -25,6 +22,9 @@ const DOT_ROWS: usize = 4;
 const SUM_BLOCK_LEN: usize = 32 << 10;
 /// The rows of B that are added for each load and store of C.
 const SUM_ROWS: usize = 8;
+
+/// How far ahead B is fetched: the processor's own prefetcher stops at each page.
+const AHEAD: usize = 256;
 
 /// The strides of a thin product, whose shape is `[m, n, k]`.
 #[derive(Clone, Copy)]
@@ -217,11 +217,9 @@ impl Dots<'_> {
                 add_products(&mut sums, a, b, whole, k - whole);
             }
             let mut totals = [[0.0; COLUMNS]; ROWS];
-            for row in 0..ROWS {
-                for column in 0..COLUMNS {
-                    totals[row][column] = sums[row][column].sum();
-                }
-            }
+            unroll!(row < ROWS, 4 => unroll!(column < COLUMNS, 4 => {
+                totals[row][column] = sums[row][column].sum();
+            }));
             for (row, totals) in (first_row..).zip(totals) {
                 for (column, total) in columns.clone().zip(totals) {
                     let c = self.0.c.add(row * path.c[0] + column * path.c[1]);
@@ -243,15 +241,16 @@ unsafe fn add_products<V: Vector, const ROWS: usize, const COLUMNS: usize>(
     // SAFETY: the caller promises these lanes of every row and column.
     unsafe {
         let mut b_values = [V::splat(0.0); COLUMNS];
-        for column in 0..COLUMNS {
+        unroll!(column < COLUMNS, 4 => {
+            prefetch(b[column].wrapping_add(depth + AHEAD));
             b_values[column] = V::load_up_to(b[column].add(depth), lanes);
-        }
-        for row in 0..ROWS {
+        });
+        unroll!(row < ROWS, 4 => {
             let a_values = V::load_up_to(a[row].add(depth), lanes);
-            for column in 0..COLUMNS {
+            unroll!(column < COLUMNS, 4 => {
                 sums[row][column] = a_values.mul_add(b_values[column], sums[row][column]);
-            }
-        }
+            });
+        });
     }
 }
 
@@ -296,24 +295,22 @@ impl Sums<'_> {
         // SAFETY: the caller promises these rows and columns.
         unsafe {
             let mut weights = [[0.0; DEPTH]; MAX_ROWS];
-            for row in 0..m {
-                for depth in 0..DEPTH {
-                    let value = *a.add(row * path.a[0] + (first + depth) * path.a[1]);
-                    weights[row][depth] = epilogue.alpha * value;
+            for (row, weights) in weights[..m].iter_mut().enumerate() {
+                for (depth, weight) in (first..).zip(weights) {
+                    *weight = epilogue.alpha * *a.add(row * path.a[0] + depth * path.a[1]);
                 }
             }
             for lanes in blocks(columns, V::LANES) {
                 let mut b_rows = [V::splat(0.0); DEPTH];
-                for depth in 0..DEPTH {
+                unroll!(depth < DEPTH, 16 => {
                     let from = b.add((first + depth) * path.b + lanes.start);
+                    prefetch(from.wrapping_add(AHEAD));
                     b_rows[depth] = V::load_up_to(from, lanes.len());
-                }
+                });
                 for (row, weights) in weights[..m].iter().enumerate() {
                     let c = c.add(row * path.c[0] + lanes.start);
                     let mut sum = V::load_up_to(c, lanes.len());
-                    for depth in 0..DEPTH {
-                        sum = V::splat(weights[depth]).mul_add(b_rows[depth], sum);
-                    }
+                    unroll!(depth < DEPTH, 16 => sum = V::splat(weights[depth]).mul_add(b_rows[depth], sum));
                     sum.store_up_to(c, lanes.len());
                 }
             }

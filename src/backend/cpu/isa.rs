@@ -5,14 +5,14 @@ use std::str::FromStr;
 
 #[cfg(target_arch = "x86_64")]
 use super::vector::{Avx2, Avx512};
-use super::vector::{Plain, Vector};
+use super::vector::{Portable, Vector};
 use crate::{Error, Result};
 
 /// A family of CPU kernels, from the narrowest to the widest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum InstructionSet {
-    /// Plain Rust, for any processor.
+    /// For any processor: four lanes of SSE2 or NEON where it has them.
     Portable,
     /// AVX2 with FMA.
     Avx2,
@@ -106,14 +106,18 @@ impl Isa {
         unsafe {
             match self.set {
                 #[cfg(test)]
-                InstructionSet::Avx512 if self.emulated => run_plain::<Plain<16, 4>, K>(kernel),
+                InstructionSet::Avx512 if self.emulated => {
+                    run_plain::<super::vector::Plain<16, 4>, K>(kernel)
+                }
                 #[cfg(test)]
-                InstructionSet::Avx2 if self.emulated => run_plain::<Plain<8, 2>, K>(kernel),
+                InstructionSet::Avx2 if self.emulated => {
+                    run_plain::<super::vector::Plain<8, 2>, K>(kernel)
+                }
                 #[cfg(target_arch = "x86_64")]
                 InstructionSet::Avx512 => run_avx512(kernel),
                 #[cfg(target_arch = "x86_64")]
                 InstructionSet::Avx2 => run_avx2(kernel),
-                _ => run_plain::<Plain<4, 2>, K>(kernel),
+                _ => run_plain::<Portable, K>(kernel),
             }
         }
     }

@@ -1,12 +1,12 @@
 //! Moving rectangles of memory: transposing, copying and zeroing. All are bound by the caches.
 
-// Index loops with constant bounds unroll fully, which is what keeps the arrays in registers.
-#![allow(clippy::needless_range_loop)]
-
 use super::Engine;
 use super::isa::Kernel;
 use super::pool::{Shared, blocks, share};
-use super::vector::{MAX_LANES, Vector};
+use super::vector::{MAX_LANES, Vector, prefetch, unroll};
+
+/// How many rows ahead a copy fetches. The processor cannot foresee strides of a page or more.
+const COPY_AHEAD: usize = 8;
 
 /// `to[column][row] = from[row][column]`, in squares that are transposed in registers.
 pub struct Transpose {
@@ -49,20 +49,24 @@ impl Transpose {
         rows: usize,
         columns: usize,
     ) {
+        // What is read a few squares from now: further along a wide rectangle, or down a narrow one.
+        let ahead = if self.columns > 8 * MAX_LANES {
+            4 * MAX_LANES
+        } else {
+            2 * MAX_LANES * self.from_stride
+        };
         // SAFETY: only `rows` by `columns` elements are touched, which the caller promises.
         unsafe {
             let mut square = [V::splat(0.0); MAX_LANES];
-            for row in 0..V::LANES {
-                if row < rows {
-                    square[row] = V::load_up_to(from.add(row * self.from_stride), columns);
-                }
-            }
+            unroll!(row < V::LANES, 16 => if row < rows {
+                let from = from.add(row * self.from_stride);
+                prefetch(from.wrapping_add(ahead));
+                square[row] = V::load_up_to(from, columns);
+            });
             V::transpose(&mut square);
-            for column in 0..V::LANES {
-                if column < columns {
-                    square[column].store_up_to(to.add(column * self.to_stride), rows);
-                }
-            }
+            unroll!(column < V::LANES, 16 => if column < columns {
+                square[column].store_up_to(to.add(column * self.to_stride), rows);
+            });
         }
     }
 }
@@ -86,6 +90,7 @@ pub unsafe fn copy_rows<V: Vector>(
             // A panel's row is the usual case, and is worth having unrolled.
             if len == V::TILE_VECTORS * V::LANES {
                 for vector in 0..V::TILE_VECTORS {
+                    prefetch(from.wrapping_add(COPY_AHEAD * from_stride + vector * V::LANES));
                     V::load(from.add(vector * V::LANES)).store(to.add(vector * V::LANES));
                 }
                 continue;

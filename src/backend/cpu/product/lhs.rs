@@ -30,6 +30,18 @@ pub enum Lhs {
     Window(Window),
 }
 
+impl Lhs {
+    /// The usual distance between one tile's rows and the next one's, or 0 if those are in cache.
+    pub fn tile_step(&self) -> usize {
+        TILE_ROWS
+            * match self {
+                Self::Rows(stride) => *stride,
+                Self::Columns(_) => 0,
+                Self::Window(window) => window.across.step * window.pixel_stride,
+            }
+    }
+}
+
 /// A's columns for one block of the depth.
 pub struct LhsBlock {
     a: Operand<Lhs>,

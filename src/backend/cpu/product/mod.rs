@@ -174,6 +174,7 @@ impl Product {
                     let mut tile = Tile {
                         a: a_rows,
                         segments,
+                        ahead: self.a.form.tile_step(),
                         b: packed,
                         c: self.c.tile(rows.clone()),
                         rows: rows.len(),
@@ -183,6 +184,7 @@ impl Product {
                     for panel in blocks(columns.clone(), panel_width) {
                         tile.columns = panel;
                         tile.multiply(isa, lanes);
+                        tile.ahead = 0;
                         tile.b = tile.b.wrapping_add(depths.len() * panel_width);
                     }
                 }

@@ -6,7 +6,8 @@
 use std::ops::Range;
 
 use super::super::isa::{Isa, Kernel};
-use super::super::vector::{Vector, prefetch, unroll};
+use super::super::pool::blocks;
+use super::super::vector::{MAX_LANES, Vector, prefetch, unroll};
 use super::{Epilogue, Rectifier};
 
 pub const TILE_ROWS: usize = 6;
@@ -22,6 +23,8 @@ pub struct Tile<'a> {
     /// The starts of A's rows. Past `rows`, any valid row will do.
     pub a: [*const f32; TILE_ROWS],
     pub segments: &'a [Segment],
+    /// From a row of A to the same row of the next tile, which is fetched meanwhile. At 0, nothing is.
+    pub ahead: usize,
     /// A packed panel, with a row for each element of the segments.
     pub b: *const f32,
     /// The starts of C's rows, at column 0.
@@ -93,19 +96,38 @@ impl<const ROWS: usize, const VECTORS: usize> Kernel for Micro<'_, ROWS, VECTORS
             for segment in tile.segments {
                 let mut a = tile.a;
                 unroll!(row < ROWS, 6 => a[row] = a[row].wrapping_offset(segment.offset));
-                for depth in 0..segment.len {
-                    let mut b_row = [V::splat(0.0); VECTORS];
-                    unroll!(vector < VECTORS, 4 => b_row[vector] = V::load(b.add(vector * V::LANES)));
-                    unroll!(row < ROWS, 6 => {
-                        let value = V::splat(*a[row].add(depth));
-                        unroll!(vector < VECTORS, 4 => {
-                            sums[row][vector] = value.mul_add(b_row[vector], sums[row][vector]);
-                        });
-                    });
-                    b = b.add(V::TILE_VECTORS * V::LANES);
+                // One loop serves both cases. Given two, the compiler spills the tile between them.
+                let stretch = if tile.ahead > 0 { MAX_LANES } else { segment.len };
+                for depths in blocks(0..segment.len, stretch) {
+                    unroll!(row < ROWS, 6 => prefetch(a[row].wrapping_add(depths.start + tile.ahead)));
+                    add_products(&mut sums, &a, depths, &mut b);
                 }
             }
             finish(tile, sums);
+        }
+    }
+}
+
+/// Adds the products at these depths of A, and moves `b` past its rows for them.
+#[inline(always)]
+unsafe fn add_products<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    a: &[*const f32; TILE_ROWS],
+    depths: Range<usize>,
+    b: &mut *const f32,
+) {
+    for depth in depths {
+        // SAFETY: the caller promises these depths of A, and as many rows of the panel.
+        unsafe {
+            let mut b_row = [V::splat(0.0); VECTORS];
+            unroll!(vector < VECTORS, 4 => b_row[vector] = V::load(b.add(vector * V::LANES)));
+            unroll!(row < ROWS, 6 => {
+                let value = V::splat(*a[row].add(depth));
+                unroll!(vector < VECTORS, 4 => {
+                    sums[row][vector] = value.mul_add(b_row[vector], sums[row][vector]);
+                });
+            });
+            *b = b.add(V::TILE_VECTORS * V::LANES);
         }
     }
 }

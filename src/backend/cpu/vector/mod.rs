@@ -4,9 +4,13 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(test)]
 mod plain;
+mod portable;
 
+#[cfg(test)]
 pub use plain::Plain;
+pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
 
@@ -27,11 +31,7 @@ pub trait Vector: Copy {
 
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
-    /// Reads only the first `count ≤ LANES` lanes, and makes the others 0.
-    unsafe fn load_first(from: *const f32, count: usize) -> Self;
     unsafe fn store(self, to: *mut f32);
-    /// Writes only the first `count ≤ LANES` lanes.
-    unsafe fn store_first(self, to: *mut f32, count: usize);
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn mul(self, other: Self) -> Self;
     /// `self · factor + addend`.
@@ -41,6 +41,28 @@ pub trait Vector: Copy {
     unsafe fn sum(self) -> f32;
     /// Transposes the square that the first `LANES` vectors form.
     unsafe fn transpose(rows: &mut [Self; MAX_LANES]);
+
+    /// Reads only the first `count ≤ LANES` lanes, and makes the others 0.
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller promises `count` values, and `lanes` holds any vector.
+        unsafe {
+            unroll!(lane < Self::LANES, 16 => if lane < count { lanes[lane] = *from.add(lane) });
+            Self::load(lanes.as_ptr())
+        }
+    }
+
+    /// Writes only the first `count ≤ LANES` lanes.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller promises room for `count` values, and `lanes` holds any vector.
+        unsafe {
+            self.store(lanes.as_mut_ptr());
+            unroll!(lane < Self::LANES, 16 => if lane < count { *to.add(lane) = lanes[lane] });
+        }
+    }
 
     /// Reads a whole vector, or as many lanes as are `left`.
     #[inline(always)]
