@@ -7,6 +7,7 @@ use super::array::{Array, CHUNK_BYTES, reserve};
 use super::generated::Generated;
 use super::image::{Decoder, ImageShape};
 use crate::Result;
+use crate::error::ensure;
 
 /// One rank's share of one part of a step. Each vector's length is what is filled.
 #[derive(Debug)]
@@ -117,6 +118,28 @@ impl Dataset {
     /// What was skipped or looks mistaken, for the user to see.
     pub fn warnings(&self) -> &[String] {
         &self.0.warnings
+    }
+
+    /// Whether the samples are numbers from a file, which unlike pixels can be NaN.
+    pub fn is_array(&self) -> bool {
+        matches!(self.0.samples, Samples::Array { .. })
+    }
+
+    /// Reads some samples, and refuses the first that is damaged or not finite.
+    pub fn verify(&self, samples: impl Iterator<Item = usize>) -> Result<()> {
+        let (mut batch, mut scratch) = (self.empty_batch(1)?, Scratch::default());
+        self.resize(&mut batch, 1);
+        for index in samples {
+            self.read(index, &mut batch, 0, &mut scratch)?;
+            if let Samples::Array { path, .. } = &self.0.samples {
+                ensure!(
+                    batch.x.iter().all(|value| value.is_finite()),
+                    "{}: sample {index} holds a value that is not finite in f32; correct or remove it",
+                    path.display()
+                );
+            }
+        }
+        Ok(())
     }
 
     /// The elements that one row takes in `x`, `classes` and `values`.

@@ -34,9 +34,18 @@ impl Entry {
     }
 
     fn has_extension(&self, among: &[&str]) -> bool {
-        let extension = self.path.extension().unwrap_or_default();
-        !self.is_folder && among.iter().any(|known| extension.eq_ignore_ascii_case(known))
+        !self.is_folder && has_extension(&self.path, among)
     }
+}
+
+fn has_extension(path: &Path, among: &[&str]) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    among.iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+/// Whether a file of this name is read as an image.
+pub(super) fn is_image(path: &Path) -> bool {
+    has_extension(path, &READ)
 }
 
 /// A folder's entries in bytewise order, without clutter.

@@ -57,7 +57,7 @@ impl IdxFolder {
 }
 
 /// The split and content of a name such as `train-images-idx3-ubyte.gz`.
-fn role(name: &str) -> Option<(&'static str, &'static str)> {
+pub(super) fn role(name: &str) -> Option<(&'static str, &'static str)> {
     let name = name.strip_suffix(".gz").unwrap_or(name);
     let (split, rest) = name.split_once('-')?;
     let split = [TRAIN, TEST].into_iter().find(|&known| known == split)?;

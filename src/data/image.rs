@@ -44,10 +44,16 @@ impl ImageShape {
                  [1, height, width] or [3, height, width], and start with a flatten layer"
             )));
         };
+        let cure = match width {
+            1 | 3 => {
+                format!("the channels come first, so set input = [{width}, {channels}, {height}]")
+            }
+            _ => format!("set input = [1, {height}, {width}] or [3, {height}, {width}]"),
+        };
         ensure!(
             channels == 1 || channels == 3,
             "images are read as grey or RGB, and the model's input {input} has {channels} \
-             channels; set input = [1, {height}, {width}] or [3, {height}, {width}]"
+             channels; {cure}"
         );
         ensure!(
             (height * width) as u64 <= MAX_PIXELS,

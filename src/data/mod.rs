@@ -25,7 +25,7 @@ mod tests;
 
 pub(crate) use dataset::{Batch, Dataset};
 pub(crate) use loader::Loader;
-pub(crate) use open::{open_prediction, open_training};
+pub(crate) use open::{is_read_from, open_prediction, open_training};
 pub(crate) use output::OutputFile;
 pub(crate) use schedule::Schedule;
 pub(crate) use tensor_file::TensorFile;
@@ -43,6 +43,8 @@ pub(crate) struct Task {
     pub loss: Loss,
     /// The setting that decides `outputs`, for cures: `out_features of layer "7"`.
     pub last_layer: String,
+    /// The class names that the starting weights were saved with, by number.
+    pub classes: Option<Vec<String>>,
     /// The seed of the generated task.
     pub seed: u64,
     /// The bytes that this rank may spend on data.

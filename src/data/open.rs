@@ -32,7 +32,7 @@ pub(crate) fn open_training(
         Some(data) => opener.open(data, Role::Training)?,
         None => Generated::dataset(task)?,
     };
-    let role = Role::Evaluation { classes: training.class_names() };
+    let role = Role::Evaluation { classes: training.class_names().or(task.classes.as_deref()) };
     let evaluation = eval.or(data.filter(Layout::has_test_split));
     let evaluation = evaluation.map(|layout| opener.open(&layout, role)).transpose()?;
     Ok((training, evaluation))
@@ -42,6 +42,14 @@ pub(crate) fn open_training(
 pub(crate) fn open_prediction(path: &Path, input: Shape, memory: u64) -> Result<Dataset> {
     let mut opener = Opener { input, task: None, budget: Budget::new(memory) };
     opener.open(&Layout::of(path)?, Role::Prediction)
+}
+
+/// Whether an existing `file` is the data at `path`, or an image or IDX file inside it.
+pub(crate) fn is_read_from(file: &Path, path: &Path) -> bool {
+    let (Ok(file), Ok(path)) = (file.canonicalize(), path.canonicalize()) else { return false };
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let is_sample = folder::is_image(&file) || idx::role(&name).is_some();
+    file.is_file() && (file == path || is_sample && file.starts_with(path))
 }
 
 /// What a path holds.
@@ -78,7 +86,7 @@ impl Layout {
 #[derive(Clone, Copy, PartialEq)]
 enum Role<'a> {
     Training,
-    /// `classes` are the training set's, if it has names.
+    /// `classes` are the training set's names, or else the starting weights'.
     Evaluation {
         classes: Option<&'a [String]>,
     },
@@ -229,9 +237,14 @@ fn number_classes(
     warnings.extend(folder::skipped(&found.loose, "image(s) that are in no class folder"));
 
     let own: Vec<_> = found.classes.iter().map(|class| class.name.clone()).collect();
-    let names = match role {
-        Role::Evaluation { classes: Some(names) } => names.to_vec(),
-        _ => {
+    let names = match (role, &task.classes) {
+        (Role::Evaluation { classes: Some(names) }, _) => names.to_vec(),
+        (_, Some(known)) if own.iter().all(|name| known.contains(name)) => known.clone(),
+        (_, known) => {
+            warnings.extend(known.as_ref().map(|known| {
+                let (own, known) = (some_of(&own), some_of(known));
+                format!("{place}: its classes, {own}, replace those of the weights, {known}")
+            }));
             warnings.extend(doubt(found, role).map(|doubt| format!("{place}: {doubt}")));
             own
         }
@@ -251,7 +264,7 @@ fn number_classes(
         }
         let number = by_name.get(&class.name).ok_or_else(|| {
             Error::input(format!(
-                "{folder}: the training data has no such class, only {}; rename or remove it",
+                "{folder}: the model is trained on no such class, only {}; rename or remove it",
                 some_of(&names)
             ))
         })?;
@@ -265,7 +278,9 @@ fn number_classes(
 fn doubt(found: &ImageFolder, role: Role) -> Option<String> {
     let names = some_of(found.classes.iter().map(|class| &class.name));
     let is_split = |class: &folder::Class| {
-        class.name.to_lowercase().starts_with("train") && folder::has_subfolders(&class.folder)
+        let name = class.name.to_lowercase();
+        let mut words = name.split(|c: char| !c.is_alphabetic());
+        words.any(|word| word.starts_with("train")) && folder::has_subfolders(&class.folder)
     };
     if role != Role::Training {
         Some(format!("the training data has no class names, so {names} are numbered in that order"))

@@ -145,7 +145,8 @@ mod tests {
         let closers = blueprint.stages.iter().rev().filter_map(|stage| {
             stage.slot.as_ref().filter(|slot| slot.closes_bucket).map(|_| stage.name.as_str())
         });
-        let expected = ["classifier.0", "features.7", "features.6", "features.3", "features.0"];
+        // Layers 5, 4 and 3 have 1,032,832 parameters, just short of a bucket.
+        let expected = ["classifier.0", "features.7", "features.6", "features.2", "features.0"];
         assert_eq!(closers.collect::<Vec<_>>(), expected);
     }
 }

@@ -94,7 +94,7 @@ fn check_adam(Adam { betas, eps, weight_decay }: Adam) -> Result<()> {
 pub(crate) fn check_rate(name: &str, value: f64) -> Result<()> {
     ensure!(
         value >= 0.0 && (value as f32).is_finite(),
-        "{name} {value:?} must be a finite number, 0 or more"
+        "{name} {value:?} must be a finite f32, 0 or more"
     );
     Ok(())
 }

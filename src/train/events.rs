@@ -32,6 +32,8 @@ pub struct Start {
     pub kernels: String,
     /// The samples in the data.
     pub samples: usize,
+    /// The names of an image folder's classes, by number. Other data has none.
+    pub classes: Vec<String>,
     /// The batches that will be run.
     pub steps: u64,
 }

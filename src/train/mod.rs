@@ -22,6 +22,7 @@
 //! ```
 
 mod classes;
+mod doubts;
 mod events;
 mod memory;
 mod meter;

@@ -1,10 +1,9 @@
 //! What a run is asked to do, and the defaults for what it is not told.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::comm::Communicator;
-use crate::data::{OutputFile, Schedule};
+use crate::data::{OutputFile, Schedule, is_read_from};
 use crate::error::ensure;
 use crate::nn::{OptimizerKind, Settings};
 use crate::ops::{Adam, Optimizer, Sgd};
@@ -136,34 +135,14 @@ pub(super) fn one_pass(samples: usize, batch: usize, comm: &Communicator) -> Sch
     Schedule { batch, accumulate: 1, rank, ranks, shuffle: None, steps }
 }
 
-/// A warning for each of the caller's own settings that the chosen optimizer has no use for.
-pub(super) fn unused_settings(own: &Settings, chosen: Option<OptimizerKind>) -> Vec<String> {
-    let chosen = chosen.unwrap_or(OptimizerKind::Adam);
-    let sgd = chosen == OptimizerKind::Sgd;
-    [
-        ("momentum", own.momentum.is_some() && !sgd),
-        ("betas", own.betas.is_some() && sgd),
-        ("eps", own.eps.is_some() && sgd),
-    ]
-    .into_iter()
-    .filter(|&(_, unused)| unused)
-    .map(|(name, _)| format!("{name} is ignored, because the optimizer is {chosen}"))
-    .collect()
-}
-
 /// Proves on rank 0 that `path` can be written, and that writing it destroys none of the `inputs`.
 pub(super) fn check_output(
     comm: &Communicator,
     path: &Path,
     inputs: &[Option<&Path>],
 ) -> Result<()> {
-    let identity = |path: &Path| {
-        let file = path.metadata().ok().filter(|file| file.is_file())?;
-        Some((file.dev(), file.ino()))
-    };
-    let output = identity(path);
     ensure!(
-        output.is_none() || inputs.iter().flatten().all(|input| identity(input) != output),
+        !inputs.iter().flatten().any(|input| is_read_from(path, input)),
         "{}: this run reads that file, and writing it would destroy it; choose another name",
         path.display()
     );

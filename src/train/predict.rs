@@ -42,7 +42,7 @@ pub(super) fn run<B: Exchange>(
     let mut sink = sink.transpose()?;
     observe(Event::Start(&start(rank, model, &data, &schedule)?))?;
 
-    let (began, mut done) = (Instant::now(), 0);
+    let (began, mut done, mut not_finite) = (Instant::now(), 0, None);
     let (mut own, mut all) = (Vec::new(), Vec::new());
     for _ in 0..schedule.steps {
         let batch = loader.next()?;
@@ -57,11 +57,16 @@ pub(super) fn run<B: Exchange>(
         if let Some(sink) = &mut sink {
             sink.write(&data, done, &all, width)?;
         }
+        let odd = all.iter().position(|value: &f32| !value.is_finite());
+        not_finite = not_finite.or(odd.map(|at| done + at / width));
         done += batch.step_rows;
         observe(Event::Predicted(done))?;
     }
     let samples_per_second = done as f64 / began.elapsed().as_secs_f64();
     sink.map_or(Ok(()), Sink::finish)?;
+    if let Some(name) = not_finite.map(|sample| data.sample_name(sample)) {
+        observe(Event::Warning(&format!("the result for sample {name}, at least, is not finite")))?;
+    }
     Ok(Prediction { samples: done, samples_per_second })
 }
 

@@ -4,18 +4,18 @@ use std::path::Path;
 
 use super::memory::{Need, free_per_rank};
 use super::meter::{Lap, Meter};
-use super::options::{Recipe, check_output, one_pass, unused_settings, while_running};
+use super::options::{Recipe, check_output, one_pass, while_running};
 use super::scorer::Scorer;
 use super::step::Trainer;
 use super::weights::{self, WeightsFile};
-use super::{Evaluation, Event, Observer, Start, Step, Summary, TrainOptions};
-use crate::Result;
+use super::{Evaluation, Event, Observer, Start, Step, Summary, TrainOptions, doubts};
 use crate::comm::{Communicator, Reduction};
 use crate::data::{self, Dataset, Loader, Schedule, Task};
-use crate::nn::model::LayerKind;
+use crate::nn::model::{LayerKind, LayerSpec};
 use crate::nn::{Blueprint, Exchange, Learner, Model, Network, Rank};
 use crate::ops::Loss;
 use crate::sys::usage;
+use crate::{Error, Result};
 
 /// A run's input, once it has passed every check.
 struct Job {
@@ -36,9 +36,9 @@ pub(super) fn run<B: Exchange>(
 ) -> Result<Summary> {
     let blueprint = Blueprint::new(model);
     let job = Job::check(rank, model, &blueprint, options)?;
-    let optimizer = options.settings.optimizer.or(model.settings().optimizer);
+    let doubts = doubts::warnings(model, job.loss, options, job.schedule.steps);
     let warnings = job.held_out.iter().chain([&job.data]).flat_map(Dataset::warnings);
-    for warning in warnings.chain(&unused_settings(&options.settings, optimizer)) {
+    for warning in warnings.chain(&doubts) {
         observe(Event::Warning(warning))?;
     }
 
@@ -97,11 +97,16 @@ impl Job {
             outputs: blueprint.output_len,
             loss,
             last_layer: output_setting(model),
+            classes: init.as_ref().and_then(WeightsFile::class_names),
             seed: recipe.seed,
             memory: free_per_rank(rank)?,
         };
         let (data, held_out) = data::open_training(data, eval, &task)?;
         let schedule = recipe.schedule(data.len(), rank.comm);
+        // Otherwise a fault in the evaluation set would show only once an epoch's work is done.
+        if let Some(set) = held_out.as_ref().filter(|_| schedule.steps > 0) {
+            set.verify((schedule.rank..set.len()).step_by(schedule.ranks))?;
+        }
         let capacity = schedule.largest_share(data.len());
         let evaluating = held_out.as_ref().map_or(0, |set| {
             Loader::bytes(set, &one_pass(set.len(), capacity * rank.comm.size(), rank.comm))
@@ -146,7 +151,8 @@ impl Job {
             }
             let lap = Lap::start(rank.comm);
             let samples = trainer.step(rank, step, self.recipe.lr)?;
-            let loss = trainer.loss(rank, step)?;
+            let loss =
+                self.finite(trainer.scorer.read(&mut rank.backend)?.loss, "the loss at", step)?;
             let time = meter.add(rank, lap, samples)?;
             observe(Event::Step(Step { step, loss, samples, time }))?;
             if step % epoch == 0 && step < steps {
@@ -165,14 +171,33 @@ impl Job {
     ) -> Result<Option<Evaluation>> {
         let Some(set) = &self.held_out else { return Ok(None) };
         let evaluation = trainer.evaluate(rank, set, step)?;
+        self.finite(evaluation.loss, "the evaluation loss after", step)?;
         observe(Event::Evaluation(evaluation))?;
         Ok(Some(evaluation))
+    }
+
+    /// Stops the run at a loss that is not finite, and looks for the cause in the data.
+    fn finite(&self, loss: f64, what: &str, step: u64) -> Result<f64> {
+        // The sum is kept in `f64`, but a loss is an `f32`.
+        if (loss as f32).is_finite() {
+            return Ok(loss);
+        }
+        let mut arrays = self.held_out.iter().chain([&self.data]).filter(|set| set.is_array());
+        let fault = arrays.find_map(|set| set.verify(0..set.len()).err());
+        Err(Error::runtime(format!(
+            "{what} step {step} is {}, not finite, so the run stopped and nothing was saved; {}",
+            loss as f32,
+            fault.map_or("lower --lr, or scale the data".to_owned(), |fault| fault.to_string())
+        )))
     }
 }
 
 /// The setting that decides how many outputs the model has.
 fn output_setting(model: &Model) -> String {
-    let setting = |layer: &crate::nn::model::LayerSpec| match layer.kind {
+    let setting = |layer: &LayerSpec| match layer.kind {
+        LayerKind::Conv2d { op, .. } if op.output != [1, 1] => {
+            Some("out_features of a new linear layer, after a flatten at the end,".to_owned())
+        }
         LayerKind::Conv2d { .. } => Some(format!("out_channels of layer {:?}", layer.name)),
         LayerKind::Linear { .. } => Some(format!("out_features of layer {:?}", layer.name)),
         LayerKind::Activation(_) | LayerKind::Flatten => None,
@@ -193,6 +218,7 @@ pub(super) fn start<B: Exchange>(
         device,
         kernels,
         samples: data.len(),
+        classes: data.class_names().unwrap_or_default().to_vec(),
         steps: schedule.steps,
     })
 }

@@ -3,10 +3,10 @@
 use super::Evaluation;
 use super::options::one_pass;
 use super::scorer::Scorer;
+use crate::Result;
 use crate::data::{Dataset, Loader};
 use crate::nn::{Exchange, Learner, Network, Part, Rank};
 use crate::profile::Phase;
-use crate::{Error, Result};
 
 pub(super) struct Trainer<'a, B: Exchange> {
     pub network: Network<'a, B>,
@@ -39,11 +39,6 @@ impl<B: Exchange> Trainer<'_, B> {
         Ok(samples)
     }
 
-    /// Waits for the loss of the step that was just queued.
-    pub fn loss(&self, rank: &mut Rank<'_, B>, step: u64) -> Result<f64> {
-        finite(self.scorer.read(&mut rank.backend)?.loss, "the loss at", step)
-    }
-
     pub fn evaluate(
         &mut self,
         rank: &mut Rank<'_, B>,
@@ -67,7 +62,7 @@ impl<B: Exchange> Trainer<'_, B> {
         rank.timeline.take(&mut rank.backend)?;
         Ok(Evaluation {
             step,
-            loss: finite(score.loss, "the evaluation loss after", step)?,
+            loss: score.loss,
             accuracy: data.has_classes().then_some(score.correct / data.len() as f64),
         })
     }
@@ -84,16 +79,4 @@ fn load<B: Exchange>(
     network.set_input(backend, &batch.x)?;
     scorer.set_targets(backend, batch)?;
     Ok(batch.step_rows)
-}
-
-fn finite(loss: f64, what: &str, step: u64) -> Result<f64> {
-    // The sum is kept in `f64`, but a loss is an `f32`.
-    if (loss as f32).is_finite() {
-        return Ok(loss);
-    }
-    Err(Error::runtime(format!(
-        "{what} step {step} is {}, not finite, so the run stopped and nothing was saved; lower \
-         --lr, or scale the data",
-        loss as f32
-    )))
 }

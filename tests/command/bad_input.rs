@@ -69,6 +69,43 @@ fn damaged_data_files() {
 }
 
 #[test]
+fn faults_deep_in_the_evaluation_set() {
+    let place = Place::new();
+    place.put_data("nan.safetensors", f32::NAN, &[0.0]);
+    place.refuses(&format!("{TRAIN} --eval nan.safetensors"), &["nan.safetensors: sample 0"]);
+    place.put_images();
+    let mut image = place.get("images/test/dark/b.png");
+    image[40..50].fill(0xff);
+    place.put("images/test/dark/b.png", image);
+    place.refuses("train --model grey.toml --data images", &["images/test/dark/b.png"]);
+}
+
+#[test]
+fn cures_for_images_are_edits_that_work() {
+    let place = Place::new();
+    place.put_images();
+    let grey = String::from_utf8(place.get("grey.toml")).unwrap();
+    place.put("last.toml", grey.replace("[1, 2, 2]", "[8, 9, 1]"));
+    place.refuses("train --model last.toml --data images", &["input = [1, 8, 9]"]);
+    place.put(
+        "conv.toml",
+        grey.replace(
+            r#""flatten" }, { type = "linear", out_features"#,
+            r#""conv2d", kernel_size = 1, out_channels"#,
+        ),
+    );
+    place.refuses("train --model conv.toml --data images", &["a new linear layer"]);
+}
+
+#[test]
+fn streams_that_cannot_be_shared() {
+    let place = Place::new();
+    place.fails("train --model /dev/stdin --ranks 2", 2, &["save the model to a file"]);
+    place.refuses(&format!("{TRAIN} --save /dev/stdout"), &["would spoil it"]);
+    place.run(&format!("{TRAIN} --save /dev/null"));
+}
+
+#[test]
 fn weights_of_another_model() {
     let place = Place::new();
     place.run("train --model fashion --steps 0 --save fashion.safetensors");
@@ -100,6 +137,11 @@ fn an_output_that_cannot_or_must_not_be_written() {
     let predict = "predict --model small.toml --init w.safetensors --data data.safetensors";
     place.refuses(&format!("{predict} --out w.safetensors"), &["destroy"]);
     assert_eq!(place.get("data.safetensors"), data);
+    place.put_images();
+    place.refuses(
+        "train --model grey.toml --data images --save images/test/dark/b.png",
+        &["destroy"],
+    );
 }
 
 #[test]

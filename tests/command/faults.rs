@@ -17,10 +17,23 @@ fn a_loss_that_is_not_finite_stops_the_run_and_overwrites_nothing() {
     place.put_data("large.safetensors", 1e4, &[0.0, 1.0, 1.0, 0.0]);
     for ranks in [1, 3] {
         let train = format!("train --model small.toml --save w.safetensors --ranks {ranks}");
-        let events =
-            place.fails(&format!("{train} --data nan.safetensors"), 1, &["step 1", "not finite"]);
+        let events = place.fails(
+            &format!("{train} --data nan.safetensors"),
+            1,
+            &["step 1", "not finite", "nan.safetensors: sample 0"],
+        );
         assert_eq!(column(&events, "step", "loss"), [0.0; 0]);
-        place.fails(&format!("{train} --eval nan.safetensors --steps 1"), 1, &["evaluation loss"]);
+        let diverge = "--data large.safetensors --optimizer sgd --lr 1e30";
+        place.fails(
+            &format!("{train} {diverge} --steps 9"),
+            1,
+            &["the loss at step 2", "lower --lr"],
+        );
+        place.fails(
+            &format!("{train} {diverge} --steps 1 --eval data.safetensors"),
+            1,
+            &["evaluation loss"],
+        );
         // The last update overflows, so no loss shows it.
         let overflow = "--data large.safetensors --steps 1 --optimizer sgd --lr 1e38";
         place.fails(&format!("{train} {overflow}"), 1, &["is not finite after the last step"]);
@@ -96,6 +109,24 @@ fn a_stopped_rank_is_named_at_the_timeout() {
     kill_process(run.ranks[1], Signal::STOP).unwrap();
     let (status, last) = run.end_within(Duration::from_secs(3) + PROMISED);
     assert!(status == Some(1) && last.contains("rank 1"), "{last}");
+}
+
+#[test]
+fn time_for_which_the_whole_job_is_suspended_is_no_timeout() {
+    let place = Place::new();
+    let run = Endless::start(&place, "--ranks 2 --timeout 3");
+    // Rank 0 is stopped while it waits for rank 1.
+    for (rank, signal, pause) in [
+        (1, Signal::STOP, 200),
+        (0, Signal::STOP, 3500),
+        (0, Signal::CONT, 200),
+        (1, Signal::CONT, 200),
+    ] {
+        kill_process(run.ranks[rank], signal).unwrap();
+        std::thread::sleep(Duration::from_millis(pause));
+    }
+    kill_process(Pid::from_child(&run.child), Signal::TERM).unwrap();
+    assert_eq!(run.end_within(PROMISED).0, Some(143));
 }
 
 #[test]

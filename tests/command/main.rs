@@ -62,6 +62,33 @@ impl Place {
         self.put_tensors(name, &[("x", &[y.len(), 3], &x), ("y", &[y.len()], y)]);
     }
 
+    /// Adds `grey.toml`, and a split of dark and light PNGs for it in `images`.
+    fn put_images(&self) {
+        let layers = r#"layer = [{ type = "flatten" }, { type = "linear", out_features = 1 }]"#;
+        self.put("grey.toml", format!("input = [1, 2, 2]\nloss = \"bce_with_logits\"\n{layers}"));
+        for (name, level) in [
+            ("train/dark/a", 10),
+            ("train/light, very/a", 250),
+            ("test/dark/b", 0),
+            ("test/light, very/b", 255),
+        ] {
+            let name = format!("images/{name}.png");
+            self.put(&name, "");
+            image::GrayImage::from_pixel(3, 5, image::Luma([level]))
+                .save(self.path(&name))
+                .unwrap();
+        }
+    }
+
+    /// What a command that succeeds writes to standard output and to standard error.
+    #[track_caller]
+    fn text(&self, arguments: &str) -> [String; 2] {
+        let output = self.command(arguments).output().unwrap();
+        let text = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(output.status.success(), "{arguments}: {text:?}");
+        text
+    }
+
     /// Every value in a safetensors file, in order of name.
     fn values(&self, name: &str) -> Vec<f32> {
         let bytes = self.get(name);

@@ -105,18 +105,7 @@ fn a_printed_model_learns_the_generated_task() {
 #[test]
 fn class_names_go_from_folders_through_weights_to_predictions() {
     let place = Place::new();
-    let layers = r#"layer = [{ type = "flatten" }, { type = "linear", out_features = 1 }]"#;
-    place.put("grey.toml", format!("input = [1, 2, 2]\nloss = \"bce_with_logits\"\n{layers}"));
-    for (name, level) in [
-        ("train/dark/a", 10),
-        ("train/light, very/a", 250),
-        ("test/dark/b", 0),
-        ("test/light, very/b", 255),
-    ] {
-        let name = format!("images/{name}.png");
-        place.put(&name, "");
-        image::GrayImage::from_pixel(3, 5, image::Luma([level])).save(place.path(&name)).unwrap();
-    }
+    place.put_images();
     let events = place.run(
         "train --model grey.toml --data images --steps 60 --lr 0.1 --ranks 3 --save w.safetensors",
     );
@@ -134,13 +123,73 @@ fn class_names_go_from_folders_through_weights_to_predictions() {
 }
 
 #[test]
-fn text_shows_progress_warnings_and_a_summary() {
-    let output = Place::new()
-        .command(&format!("{TRAIN} --steps 3 --ranks 2 --momentum 0.9"))
-        .output()
-        .unwrap();
+fn saved_class_names_number_a_later_folder() {
+    let place = Place::new();
+    place.put_images();
+    let train = "train --model grey.toml --lr 0.1";
+    let [stdout, _] = place.text(&format!("{train} --data images --steps 60 --save w.safetensors"));
+    assert!(stdout.contains("classes: dark, light, very"), "{stdout}");
+    let light = place.get("images/test/light, very/b.png");
+    place.put("one/light, very/c.png", &light);
+    place.put("other/white/c.png", &light);
+    let train = format!("{train} --init w.safetensors");
+    for flags in ["--eval one --steps 0", "--data one --eval images --steps 1"] {
+        assert_eq!(column(&place.run(&format!("{train} {flags}")), "eval", "accuracy"), [1.0]);
+    }
+    place.refuses(&format!("{train} --eval other --steps 0"), &["other/white", "no such class"]);
+    assert!(
+        place.text(&format!("{train} --data other"))[1].contains("replace those of the weights")
+    );
+}
+
+#[test]
+fn likely_mistakes_get_a_warning() {
+    let place = Place::new();
     let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        place.text("train --model small.toml --eval data.safetensors --save w.safetensors");
+    assert!(
+        stdout.contains("1,024 generated samples") && stderr.contains("no --data"),
+        "{stdout}{stderr}"
+    );
+    place.put_data("nan.safetensors", f32::NAN, &[0.0]);
+    let predict =
+        "predict --model small.toml --init w.safetensors --data nan.safetensors --out p.csv";
+    assert!(place.text(predict)[1].contains("sample 0, at least, is not finite"));
+    place.put("small.toml", SMALL.replace("= 2 },", "= 2 }, { type = \"sigmoid\" }"));
+    assert!(place.text(TRAIN)[1].contains("ends in a sigmoid"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_terminal_gets_a_bar() {
+    use std::io::Read;
+
+    use rustix::pty::{self, OpenptFlags};
+
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let screen = pty::openpt(flags).unwrap();
+    pty::unlockpt(&screen).unwrap();
+    let terminal = pty::ioctl_tiocgptpeer(&screen, flags).unwrap();
+    let place = Place::new();
+    let mut command = place.command(&format!("{TRAIN} --steps 3 --ranks 2"));
+    command.env("TERM", "xterm").stdout(std::process::Stdio::null()).stderr(terminal);
+    let mut child = command.spawn().unwrap();
+    drop(command);
+    let mut shown = Vec::new();
+    // A terminal that has been closed ends in an error.
+    let _ = std::fs::File::from(screen).read_to_end(&mut shown);
+    assert!(child.wait().unwrap().success());
+    let shown = String::from_utf8_lossy(&shown);
+    assert!(
+        ["█", "2/3", "loss", "samples/s", "left"].iter().all(|it| shown.contains(it)),
+        "{shown}"
+    );
+}
+
+#[test]
+fn text_shows_progress_warnings_and_a_summary() {
+    let [stdout, stderr] =
+        Place::new().text(&format!("{TRAIN} --steps 3 --ranks 2 --momentum 0.9"));
     assert_eq!(stderr.matches("warning: momentum is ignored").count(), 1, "{stderr}");
     let progress = stderr.lines().last().unwrap();
     assert!(

@@ -1,36 +1,41 @@
 //! The threads that run a kernel's parts.
 //!
 //! A step is dozens of short kernels in a row. So the caller takes a part itself, workers spin
-//! between kernels before they sleep, and starting a kernel allocates nothing. Part `i` always runs
-//! on thread `i`, whose cache still holds what it wrote in the kernel before.
+//! between kernels before they sleep, and starting a kernel allocates nothing. Part `i` goes to
+//! thread `i`, whose cache still holds what it wrote in the kernel before. On a busy host a worker
+//! may not get a core in time, and then the caller takes that part back.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::float_mode::flushing_denormals;
-use crate::sys::core::{self, Core};
+use crate::sys::core;
 use crate::{Error, Result};
 
-/// How long an idle thread stays awake: several times the cost of waking it in a virtual machine.
-const SPIN: Duration = Duration::from_micros(200);
+/// How long an idle thread stays awake: about twice the cost of waking it in a virtual machine. It
+/// never yields, which on a busy host would give away a whole time slice for every kernel.
+const SPIN: Duration = Duration::from_micros(100);
 
 pub struct Pool {
     workers: Vec<(Arc<Mailbox>, JoinHandle<()>)>,
     /// One kernel at a time uses the mailboxes.
     turn: Mutex<()>,
+    /// Whether there is a core for each thread. If not, none spins.
+    spread: bool,
 }
 
 /// On its own cache lines, since its worker spins on it.
 #[derive(Default)]
 #[repr(align(128))]
 struct Mailbox {
-    /// A `Job` on the caller's stack, or null.
+    /// A `Job` on the caller's stack, or null. Whoever swaps it out runs this worker's part.
     job: AtomicPtr<()>,
+    callers_core: AtomicU32,
     closed: AtomicBool,
 }
 
@@ -39,13 +44,21 @@ struct Job<'a> {
     unfinished: AtomicUsize,
     panicked: AtomicBool,
     caller: thread::Thread,
-    callers_core: Core,
+}
+
+impl Job<'_> {
+    /// Workers borrow the job, so not even a panic may leave `Pool::run` before they finish.
+    fn run(&self, part: usize) {
+        if catch_unwind(AssertUnwindSafe(|| flushing_denormals(&|| (self.work)(part)))).is_err() {
+            self.panicked.store(true, Relaxed);
+        }
+    }
 }
 
 impl Pool {
     pub fn new(threads: usize) -> Result<Self> {
-        let mut pool = Self { workers: Vec::new(), turn: Mutex::new(()) };
         let spread = threads > 1 && core::are_enough(threads);
+        let mut pool = Self { workers: Vec::new(), turn: Mutex::new(()), spread };
         for part in 1..threads {
             let mailbox = Arc::new(Mailbox::default());
             let theirs = Arc::clone(&mailbox);
@@ -81,17 +94,23 @@ impl Pool {
             unfinished: AtomicUsize::new(helpers.len()),
             panicked: AtomicBool::new(false),
             caller: thread::current(),
-            callers_core: core::current(),
         };
         for (mailbox, worker) in helpers {
+            mailbox.callers_core.store(core::current(), Relaxed);
             mailbox.job.store((&raw const job).cast_mut().cast(), Release);
             worker.thread().unpark();
         }
-        // Workers borrow `job`, so not even a panic may leave before they finish.
-        let own = catch_unwind(AssertUnwindSafe(|| flushing_denormals(&|| work(0))));
-        wait_until(|| job.unfinished.load(Acquire) == 0);
-        own.unwrap_or_else(|panic| resume_unwind(panic));
-        assert!(!job.panicked.load(Relaxed), "a kernel panicked on a worker thread");
+        job.run(0);
+        for (part, (mailbox, _)) in (1..).zip(helpers) {
+            if !mailbox.job.swap(std::ptr::null_mut(), Relaxed).is_null() {
+                job.run(part);
+                job.unfinished.fetch_sub(1, Relaxed);
+            }
+        }
+        while job.unfinished.load(Acquire) > 0 {
+            doze(self.spread, || job.unfinished.load(Relaxed) == 0);
+        }
+        assert!(!job.panicked.load(Relaxed), "a kernel panicked");
     }
 
     /// Shares `items` among `parts` threads. Each output holds equally many elements for each item,
@@ -135,19 +154,16 @@ impl Drop for Pool {
     }
 }
 
-/// A worker's life. With `spread`, there are cores enough for it to avoid the caller's.
 fn serve(mailbox: &Mailbox, part: usize, spread: bool) {
-    loop {
-        wait_until(|| !mailbox.job.load(Relaxed).is_null() || mailbox.closed.load(Acquire));
-        let job = mailbox.job.swap(std::ptr::null_mut(), Acquire).cast::<Job<'_>>();
-        // SAFETY: `Pool::run` keeps the job alive until `unfinished` is 0, which is our last use.
-        let Some(job) = (unsafe { job.as_ref() }) else { return };
-        if spread && core::is_current(job.callers_core) {
+    while !mailbox.closed.load(Acquire) {
+        doze(spread, || !mailbox.job.load(Relaxed).is_null());
+        if spread && core::is_current(mailbox.callers_core.load(Relaxed)) {
             core::step_aside();
         }
-        if catch_unwind(AssertUnwindSafe(|| flushing_denormals(&|| (job.work)(part)))).is_err() {
-            job.panicked.store(true, Relaxed);
-        }
+        let job = mailbox.job.swap(std::ptr::null_mut(), Acquire).cast::<Job<'_>>();
+        // SAFETY: `Pool::run` keeps the job alive until `unfinished` is 0, which is our last use.
+        let Some(job) = (unsafe { job.as_ref() }) else { continue };
+        job.run(part);
         let caller = job.caller.clone();
         if job.unfinished.fetch_sub(1, Release) == 1 {
             caller.unpark();
@@ -155,20 +171,14 @@ fn serve(mailbox: &Mailbox, part: usize, spread: bool) {
     }
 }
 
-/// Spins, and then sleeps until unparked. Spinning yields, in case threads outnumber cores.
-fn wait_until(ready: impl Fn() -> bool) {
+/// Waits until `ready`, or until the thread is unparked for any reason.
+fn doze(spin: bool, ready: impl Fn() -> bool) {
     let start = Instant::now();
-    while start.elapsed() < SPIN {
-        for _ in 0..64 {
-            if ready() {
-                return;
-            }
-            std::hint::spin_loop();
-        }
-        thread::yield_now();
-    }
     while !ready() {
-        thread::park();
+        if !spin || start.elapsed() > SPIN {
+            return thread::park();
+        }
+        std::hint::spin_loop();
     }
 }
 

@@ -1,12 +1,12 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use gradwire::comm::{Algorithm, Communicator, Config};
-use gradwire::nn::OptimizerKind;
+use gradwire::nn::{Model, OptimizerKind};
 use gradwire::train::{PredictOptions, TrainOptions};
 
 use crate::launch::{self, Failure};
@@ -223,6 +223,19 @@ enum Device {
 }
 
 impl Group {
+    /// Opens a model that every rank can read for itself.
+    pub fn model(&self, path: &Path) -> Result<Model, Failure> {
+        let is_stream = path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
+        if self.ranks > 1 && (is_stream || path == Path::new("/dev/stdin")) {
+            let message = format!(
+                "{}: ranks cannot share a pipe or standard input; save the model to a file",
+                path.display()
+            );
+            return Err(Failure { status: 2, message });
+        }
+        Ok(Model::open(path)?)
+    }
+
     /// Runs `job` on every rank.
     pub fn launch(
         &self,

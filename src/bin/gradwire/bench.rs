@@ -6,7 +6,6 @@ use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use gradwire::comm::{Communicator, Reduction};
-use gradwire::nn::Model;
 use gradwire::ops::{Conv2d, Gemm, Gradients, Parameters};
 use gradwire::train::default_threads;
 use gradwire::{Cpu, Error, ErrorKind, Result};
@@ -25,7 +24,7 @@ const RUNS: (u64, u64) = (9, 10_001);
 pub fn run(args: &Bench, output: Output) -> Result<(), Failure> {
     let threads = args.group.threads.unwrap_or(default_threads(args.group.ranks));
     let model = match &args.subject {
-        Subject::Conv { model, batch } => Model::open(model)?.convolutions(*batch)?,
+        Subject::Conv { model, batch } => args.group.model(model)?.convolutions(*batch)?,
         _ => Vec::new(),
     };
     args.group.launch(|comm| {

@@ -37,15 +37,18 @@ fn main() -> ExitCode {
 fn run(command: Command, output: Output) -> Result<(), Failure> {
     match command {
         Command::Train(args) => {
-            let (model, options) = (Model::open(&args.model)?, args.options());
+            let (model, options) = (args.group.model(&args.model)?, args.options());
+            options.save.as_deref().map_or(Ok(()), output::check_apart)?;
             args.group.launch(|comm| {
                 let mut reporter = Reporter::new(output, comm);
+                reporter.generated = options.data.is_none();
                 let summary = train(&model, &options, comm, |event| reporter.event(event))?;
                 reporter.trained(&summary, options.save.as_deref())
             })
         }
         Command::Predict(args) => {
-            let (model, options) = (Model::open(&args.model)?, args.options());
+            let (model, options) = (args.group.model(&args.model)?, args.options());
+            output::check_apart(&options.out)?;
             args.group.launch(|comm| {
                 let mut reporter = Reporter::new(output, comm);
                 let prediction = predict(&model, &options, comm, |event| reporter.event(event))?;

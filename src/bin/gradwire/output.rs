@@ -1,9 +1,11 @@
 //! Standard output, as text or as JSON Lines, and the last words of a command that fails.
 
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use gradwire::{Error, ErrorKind, Result};
+use rustix::fs::{FileType, fstat, stat};
 use serde_json::{Value, json};
 
 use crate::launch::Failure;
@@ -55,6 +57,22 @@ impl Output {
             let _ = self.line(&json!({ "event": "error", "message": message }).to_string());
         }
     }
+}
+
+/// Refuses to write a file to where reports go too. A terminal or `/dev/null` has nothing to spoil.
+pub fn check_apart(path: &Path) -> Result<()> {
+    let Ok(file) = stat(path) else { return Ok(()) };
+    let mut streams = [fstat(io::stdout()), fstat(io::stderr())].into_iter().flatten();
+    if FileType::from_raw_mode(file.st_mode) == FileType::CharacterDevice
+        || !streams.any(|stream| (stream.st_dev, stream.st_ino) == (file.st_dev, file.st_ino))
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "{}: this command's reports go there too, and would spoil it; choose another file",
+        path.display()
+    );
+    Err(Error::new(ErrorKind::Input, message))
 }
 
 /// Writes a line to standard error. A run does not stop because nobody reads that.

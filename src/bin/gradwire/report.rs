@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use gradwire::Result;
 use gradwire::comm::Communicator;
 use gradwire::train::{Evaluation, Event, Prediction, Start, Step, Summary};
-use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{
+    DecimalBytes, HumanCount, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle,
+};
 use serde_json::{Value, json};
 
 use crate::output::{Output, note, printable};
@@ -16,10 +18,14 @@ use crate::output::{Output, note, printable};
 const LOG_EVERY: Duration = Duration::from_secs(5);
 /// The weight of the newest step in the loss and the speed that progress shows.
 const SMOOTHING: f64 = 0.2;
+/// The class names that fit a line or two.
+const CLASSES_SHOWN: usize = 12;
 
 /// Rank 0 reports, and the others' reporters do nothing.
 pub struct Reporter {
     output: Option<Output>,
+    /// Whether the samples are the generated task's.
+    pub generated: bool,
     bar: ProgressBar,
     start: Option<Start>,
     logged: Option<Instant>,
@@ -29,17 +35,19 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(output: Output, comm: &Communicator) -> Self {
-        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}  {msg}")
+        let style = ProgressStyle::with_template("{bar:20} {pos}/{len}  {wide_msg}")
             .expect("a fixed template");
         let output = (comm.rank() == 0).then_some(output);
         let bar = ProgressBar::hidden().with_style(style);
-        Self { output, bar, start: None, logged: None, recent: [0.0; 3] }
+        Self { output, generated: false, bar, start: None, logged: None, recent: [0.0; 3] }
     }
 
     pub fn event(&mut self, event: Event<'_>) -> Result<()> {
         let Some(output) = self.output else { return Ok(()) };
         match event {
-            Event::Warning(warning) => note(&format!("warning: {}", printable(warning))),
+            Event::Warning(warning) => {
+                self.bar.suspend(|| note(&format!("warning: {}", printable(warning))))
+            }
             Event::Start(start) => self.begin(output, start)?,
             Event::Step(step) => self.step(output, step)?,
             Event::Evaluation(evaluation) => {
@@ -64,18 +72,23 @@ impl Reporter {
     }
 
     fn begin(&mut self, output: Output, start: &Start) -> Result<()> {
-        let Start { pids, parameters, device, kernels, samples, .. } = start;
+        let Start { pids, parameters, device, kernels, samples, classes, .. } = start;
         let line = json!({
             "event": "start", "pids": pids, "parameters": parameters, "device": device,
             "kernels": kernels, "samples": samples, "steps": start.steps,
         });
-        let ranks =
-            if pids.len() == 1 { "1 rank".to_owned() } else { format!("{} ranks", pids.len()) };
-        let (parameters, samples) = (HumanCount(*parameters), HumanCount(*samples as u64));
-        output.either(
-            &line,
-            &format!("{parameters} parameters, {samples} samples, {ranks} on {device} ({kernels})"),
-        )?;
+        let mut text = format!(
+            "{}, {}, {} on {device} ({kernels})",
+            count(*parameters, "parameter"),
+            count(*samples as u64, if self.generated { "generated sample" } else { "sample" }),
+            count(pids.len() as u64, "rank")
+        );
+        if !classes.is_empty() {
+            let more = if classes.len() > CLASSES_SHOWN { ", ..." } else { "" };
+            let names = printable(&classes[..classes.len().min(CLASSES_SHOWN)].join(", "));
+            text += &format!("\nclasses: {names}{more}");
+        }
+        output.either(&line, &text)?;
         // JSON on the same terminal is itself the progress, and a bar would tear its lines.
         if !(output.json && std::io::stdout().is_terminal()) {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
@@ -142,7 +155,8 @@ impl Reporter {
             add_scores(&mut line["eval"], evaluation);
         }
 
-        let mut text = vec![format!("{steps} steps, with at most {peak_mib} MiB in a rank")];
+        let mut text =
+            vec![format!("{}, with at most {peak_mib} MiB in a rank", count(steps, "step"))];
         if steps > 0 {
             let parts = phases.map(|(name, ms)| format!("{name} {ms:.2}")).join(", ");
             text.push(format!(
@@ -152,7 +166,7 @@ impl Reporter {
             text.push(format!("ms a step: {parts}"));
         }
         text.extend(
-            (sent > 0).then(|| format!("each rank sends up to {:.1} MB a step", sent as f64 / 1e6)),
+            (sent > 0).then(|| format!("each rank sends up to {} a step", DecimalBytes(sent))),
         );
         text.extend(saved.map(|path| format!("saved {}", printable(&path.display().to_string()))));
         output.either(&line, &text.join("\n"))
@@ -165,7 +179,7 @@ impl Reporter {
         let path = printable(&path.display().to_string());
         output.either(
             &json!({ "event": "summary", "samples": samples, "samples_per_s": rate }),
-            &format!("wrote {samples} results to {path}, at {rate:.1} samples/s"),
+            &format!("wrote {} to {path}, at {rate:.1} samples/s", count(samples as u64, "result")),
         )
     }
 }
@@ -180,6 +194,10 @@ fn add_scores(object: &mut Value, evaluation: Evaluation) {
 fn scores(Evaluation { loss, accuracy, .. }: Evaluation) -> String {
     let accuracy = accuracy.map(|accuracy| format!(", accuracy {:.2}%", 100.0 * accuracy));
     format!("evaluation loss {loss:.4}{}", accuracy.unwrap_or_default())
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
 }
 
 fn left(seconds: f64) -> String {

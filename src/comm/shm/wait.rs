@@ -29,7 +29,7 @@ const MOVE_EVERY: Duration = Duration::from_millis(20);
 /// How often a sleeper looks for dead peers, and for failures in other lanes.
 const TICK: Duration = Duration::from_millis(50);
 /// A longer gap between looks means that this process was suspended, most likely with its peers.
-const LONGEST_GAP: Duration = Duration::from_secs(1);
+const LONGEST_GAP: Duration = Duration::from_millis(150);
 
 pub(super) struct Patience {
     pub timeout: Duration,

@@ -19,7 +19,7 @@ use crate::{ErrorKind, Result};
 
 fn task(input: Shape, outputs: usize, loss: Loss) -> Task {
     let last_layer = "out_features of layer \"7\"".to_owned();
-    Task { input, outputs, loss, last_layer, seed: 0, memory: 64 << 20 }
+    Task { input, outputs, loss, last_layer, classes: None, seed: 0, memory: 64 << 20 }
 }
 
 fn image(channels: usize, height: usize, width: usize) -> Shape {
