@@ -94,3 +94,20 @@ fn replicas_that_drifted_apart_are_not_saved() {
     }
     assert!(!path.exists());
 }
+
+#[test]
+fn a_save_that_fails_at_the_end_fails_every_rank() {
+    let folder = tempfile::tempdir().unwrap();
+    let results = on_two_ranks(
+        |_, options| options.save = Some(folder.path().join("w.safetensors")),
+        |rank, event| {
+            if rank == 0 && matches!(event, Event::Start(_)) {
+                std::fs::remove_dir(folder.path()).unwrap();
+            }
+            Ok(())
+        },
+    );
+    for error in results.into_iter().map(Result::unwrap_err) {
+        assert!(error.kind() == ErrorKind::Runtime && error.to_string().contains("w.safetensors"));
+    }
+}

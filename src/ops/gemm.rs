@@ -141,6 +141,8 @@ impl GemmBuilder {
                     Error::input(format!("{name}'s batch spans more than 2^48 elements"))
                 })?
         };
+        // An empty matrix's stride was not checked, and must not be used.
+        let batch_stride = if span == 0 { 0 } else { batch_stride };
         Ok(Operand { transposed, row_stride, batch_stride, span })
     }
 }

@@ -168,13 +168,3 @@ impl Mapping {
         };
     }
 }
-
-/// The bytes of memory that the host has.
-pub(crate) fn host_memory() -> u64 {
-    // SAFETY: `sysconf` has no preconditions.
-    let sizes = unsafe { [libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)] };
-    sizes
-        .map(|size| u64::try_from(size).unwrap_or(u64::MAX))
-        .into_iter()
-        .fold(1, u64::saturating_mul)
-}

@@ -1,5 +1,6 @@
 //! What a run reports.
 
+use std::fmt;
 use std::time::Duration;
 
 /// Something that happened in a run. Every rank sees the same events, but for their times.
@@ -79,10 +80,36 @@ pub struct Summary {
     pub peak_resident_bytes: u64,
     /// The last evaluation, if there is an evaluation set.
     pub evaluation: Option<Evaluation>,
-    /// Each layer that has parameters, and how its replicas were kept in step: `dense`.
-    pub plan: Vec<(String, &'static str)>,
+    /// One entry for each layer that has parameters.
+    pub plan: Vec<LayerPlan>,
     /// One step's time, as the mean over steps and ranks.
     pub times: PhaseTimes,
+}
+
+/// How one layer was trained across ranks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LayerPlan {
+    /// Its name in the model file.
+    pub layer: String,
+    /// How its replicas were kept in step.
+    pub sync: SyncMode,
+}
+
+/// A way to keep a layer's replicas in step. It displays as `--sync` spells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SyncMode {
+    /// Every rank holds the whole layer, and its gradient is all-reduced.
+    Dense,
+}
+
+impl fmt::Display for SyncMode {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Dense => "dense",
+        })
+    }
 }
 
 /// The parts of a step.

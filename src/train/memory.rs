@@ -18,13 +18,18 @@ pub(super) struct Need<'a> {
     pub staging_bytes: u64,
 }
 
-/// The bytes that each rank may still allocate. Every rank calls this, and gets the same answer.
-pub(super) fn free_per_rank<B: Exchange>(rank: &mut Rank<'_, B>) -> Result<u64> {
+/// The addresses that stacks, allocators' arenas and rounding take beside the buffers themselves.
+const ADDRESS_SLACK: u64 = 192 << 20;
+
+/// The bytes that each rank may still allocate, if it also maps `peers_bytes` of its peers'. Every
+/// rank calls this, and gets the same answer.
+pub(super) fn free_per_rank<B: Exchange>(rank: &mut Rank<'_, B>, peers_bytes: u64) -> Result<u64> {
     // Measure only when no rank is still in the middle of loading something.
     rank.comm.barrier()?;
     let share = rank.backend.free_memory().map(|bytes| bytes / rank.comm.size() as u64);
-    let mut free =
-        [share.into_iter().chain(usage::address_space_bytes()).min().unwrap_or(u64::MAX)];
+    let taken = peers_bytes.saturating_add(ADDRESS_SLACK);
+    let addresses = usage::address_space_bytes().map(|bytes| bytes.saturating_sub(taken));
+    let mut free = [share.into_iter().chain(addresses).min().unwrap_or(u64::MAX)];
     rank.comm.all_reduce(&mut free, Reduction::Min)?;
     Ok(free[0])
 }
@@ -35,19 +40,26 @@ impl Need<'_> {
         let bytes = |elements: usize| elements as f64 * size_of::<f32>() as f64;
         // A weight, and in training its gradient and the optimizer's state.
         let copies = optimizer.map_or(1, |optimizer| 2 + optimizer.state_len(1)) as f64;
-        let tensors: f64 = blueprint.buckets.iter().map(|&len| copies * bytes(len)).sum();
-        let flows =
-            if optimizer.is_some() { 2.0 * bytes(blueprint.widest_gradient()) } else { 0.0 };
+        let weights: f64 = blueprint.buckets.iter().map(|&len| bytes(len)).sum();
+        let (tensors, ranks) = (copies * weights, rank.comm.size());
+        // Training adds each sample's targets and gradients, and maps the peers' buckets.
+        let (flows, peers) = match optimizer {
+            Some(_) => (
+                bytes(blueprint.output_len + 1) + 2.0 * bytes(blueprint.widest_gradient()),
+                (ranks - 1) as f64 * weights,
+            ),
+            None => (0.0, 0.0),
+        };
         let lens = (0..=blueprint.stages.len()).map(|index| bytes(blueprint.activation_len(index)));
         let activations = capacity as f64 * (lens.sum::<f64>() + flows) + staging_bytes as f64;
         let workspace = Network::workspace_bytes(&rank.backend, blueprint, capacity)
             .map_err(|error| error.at(&model.origin))?;
 
-        let (total, free) = (tensors + activations + workspace as f64, free_per_rank(rank)? as f64);
+        let (total, free) =
+            (tensors + activations + workspace as f64, free_per_rank(rank, peers as u64)? as f64);
         if total <= free {
             return Ok(());
         }
-        let ranks = rank.comm.size();
         let cause = if tensors >= activations || tensors > free {
             let layer = model.layers.iter().max_by_key(|layer| layer.parameters());
             let (name, count) = layer.map_or(("", 0), |layer| (&layer.name, layer.parameters()));

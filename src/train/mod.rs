@@ -33,7 +33,9 @@ mod scorer;
 mod step;
 mod weights;
 
-pub use events::{Evaluation, Event, PhaseTimes, Prediction, Start, Step, Summary};
+pub use events::{
+    Evaluation, Event, LayerPlan, PhaseTimes, Prediction, Start, Step, Summary, SyncMode,
+};
 pub use options::{PredictOptions, TrainOptions, default_threads};
 
 use crate::comm::Communicator;
@@ -43,7 +45,8 @@ use crate::{Cpu, Result};
 /// Trains `model`, and tells `observe` how it goes. An error from `observe` stops the run.
 ///
 /// Bad input is refused before training wherever it can be known. A rank that fails aborts `comm`,
-/// so that the others fail too, with its reason. Rank 0 alone writes files.
+/// so that the others fail too, with its reason. Rank 0 alone writes files, and no rank
+/// returns before they are in place.
 pub fn train(
     model: &Model,
     options: &TrainOptions,

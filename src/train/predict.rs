@@ -26,7 +26,7 @@ pub(super) fn run<B: Exchange>(
     let batch = options.batch.unwrap_or(Recipe::new(model.settings())?.part_len());
     check_output(rank.comm, out, &[Some(init), Some(data), Some(Path::new(&model.origin))])?;
     let weights = WeightsFile::open(init, model, blueprint)?;
-    let data = data::open_prediction(data, model.input, free_per_rank(rank)?)?;
+    let data = data::open_prediction(data, model.input, free_per_rank(rank, 0)?)?;
     data.warnings().iter().try_for_each(|warning| observe(Event::Warning(warning)))?;
 
     let schedule = one_pass(data.len(), batch, rank.comm);
@@ -64,6 +64,7 @@ pub(super) fn run<B: Exchange>(
     }
     let samples_per_second = done as f64 / began.elapsed().as_secs_f64();
     sink.map_or(Ok(()), Sink::finish)?;
+    rank.comm.barrier()?;
     if let Some(name) = not_finite.map(|sample| data.sample_name(sample)) {
         observe(Event::Warning(&format!("the result for sample {name}, at least, is not finite")))?;
     }

@@ -4,11 +4,13 @@ use std::path::Path;
 
 use super::memory::{Need, free_per_rank};
 use super::meter::{Lap, Meter};
-use super::options::{Recipe, check_output, one_pass, while_running};
+use super::options::{Recipe, check_output, one_pass};
 use super::scorer::Scorer;
 use super::step::Trainer;
 use super::weights::{self, WeightsFile};
-use super::{Evaluation, Event, Observer, Start, Step, Summary, TrainOptions, doubts};
+use super::{
+    Evaluation, Event, LayerPlan, Observer, Start, Step, Summary, SyncMode, TrainOptions, doubts,
+};
 use crate::comm::{Communicator, Reduction};
 use crate::data::{self, Dataset, Loader, Schedule, Task};
 use crate::nn::model::{LayerKind, LayerSpec};
@@ -51,14 +53,10 @@ pub(super) fn run<B: Exchange>(
     rank.comm.all_reduce(&mut peak, Reduction::Max)?;
     if let Some(path) = &options.save {
         weights::check_replicas(rank, &trainer.network, &trainer.learner)?;
-        if rank.comm.rank() == 0 {
-            let inherited = job.init.as_ref().and_then(WeightsFile::class_names);
-            // Other data may give the same class numbers another meaning.
-            let inherited = inherited.as_deref().filter(|_| job.schedule.steps == 0);
-            let names = job.data.class_names().or(inherited);
-            weights::save(&mut rank.backend, &trainer.network, path, names)
-                .map_err(while_running)?;
-        }
+        let inherited = job.init.as_ref().and_then(WeightsFile::class_names);
+        // Other data may give the same class numbers another meaning.
+        let inherited = inherited.as_deref().filter(|_| job.schedule.steps == 0);
+        weights::save(rank, &trainer.network, path, job.data.class_names().or(inherited))?;
     }
     let trained = model.layers.iter().filter(|layer| layer.parameters() > 0);
     Ok(Summary {
@@ -67,7 +65,9 @@ pub(super) fn run<B: Exchange>(
         sent_bytes_per_step: rates.sent_bytes_per_step,
         peak_resident_bytes: peak[0],
         evaluation,
-        plan: trained.map(|layer| (layer.name.clone(), "dense")).collect(),
+        plan: trained
+            .map(|layer| LayerPlan { layer: layer.name.clone(), sync: SyncMode::Dense })
+            .collect(),
         times: rates.times,
     })
 }
@@ -99,7 +99,7 @@ impl Job {
             last_layer: output_setting(model),
             classes: init.as_ref().and_then(WeightsFile::class_names),
             seed: recipe.seed,
-            memory: free_per_rank(rank)?,
+            memory: free_per_rank(rank, 0)?,
         };
         let (data, held_out) = data::open_training(data, eval, &task)?;
         let schedule = recipe.schedule(data.len(), rank.comm);

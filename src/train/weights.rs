@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::options::while_running;
 use crate::backend::Backend;
 use crate::data::{TensorFile, TensorWriter};
 use crate::error::ensure;
@@ -107,8 +108,9 @@ pub(super) fn check_replicas<B: Exchange>(
     }
 }
 
+/// Rank 0 writes. The others keep pace piece by piece, so that a slow disk is no timeout.
 pub(super) fn save<B: Backend>(
-    backend: &mut B,
+    Rank { backend, comm, .. }: &mut Rank<'_, B>,
     network: &Network<'_, B>,
     path: &Path,
     class_names: Option<&[String]>,
@@ -119,9 +121,14 @@ pub(super) fn save<B: Backend>(
     if let Some(names) = class_names {
         metadata.insert(CLASSES_KEY.to_owned(), serde_json::Value::from(names).to_string());
     }
-    let mut writer = TensorWriter::create(path, &tensors.collect::<Vec<_>>(), &metadata)?;
-    network.read_weights(backend, |_, values| writer.write(values))?;
-    writer.finish()
+    let create = || TensorWriter::create(path, &tensors.collect::<Vec<_>>(), &metadata);
+    let mut writer = (comm.rank() == 0).then(create).transpose().map_err(while_running)?;
+    network.read_weights(backend, |_, values| {
+        writer.as_mut().map_or(Ok(()), |writer| writer.write(values))?;
+        comm.barrier()
+    })?;
+    writer.map_or(Ok(()), TensorWriter::finish)?;
+    comm.barrier()
 }
 
 /// With no early exit, so that it vectorises.

@@ -95,6 +95,9 @@ fn memory_is_outside_dev_shm_and_is_given_back() {
         assert!(used_mib() >= 96);
         comm.barrier().unwrap();
 
+        for _ in 0..30 {
+            comm.duplicate().unwrap().all_reduce(&mut vec![0_u8; 2 << 20], Reduction::Sum).unwrap();
+        }
         drop((large, small));
         comm.barrier().unwrap();
         assert!(used_mib() < 24);

@@ -161,12 +161,23 @@ fn a_run_that_needs_more_memory_than_there_is() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_limit_on_address_space_counts_as_the_memory_there_is() {
-    let script = "ulimit -v 1000000 && exec \"$0\" train --batch 1 --threads 1";
-    let mut shell = std::process::Command::new("sh");
-    let output = shell.args(["-c", script, env!("CARGO_BIN_EXE_gradwire")]).output().unwrap();
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.code() == Some(2) && stderr.contains("layer \"classifier.0\""),
-        "{stderr}"
-    );
+    let place = Place::new();
+    let linear = |inputs, outputs| {
+        let layer = format!("layer = [{{ type = \"linear\", out_features = {outputs} }}]");
+        format!("input = [{inputs}]\nloss = \"mse\"\n{layer}")
+    };
+    place.put("targets.toml", linear(1, 65536));
+    place.put("peers.toml", linear(8192, 8192));
+    for (flags, cause) in [
+        ("--batch 1", "layer \"classifier.0\""),
+        ("--model targets.toml --batch 1024", "activations"),
+        ("--model peers.toml --ranks 4", "fewer ranks"),
+    ] {
+        let script = format!("ulimit -v 1800000 && exec \"$0\" train --threads 1 {flags}");
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_gradwire")]).current_dir(place.path(""));
+        let output = shell.output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && stderr.contains(cause), "{flags}: {stderr}");
+    }
 }

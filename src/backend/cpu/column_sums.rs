@@ -8,7 +8,7 @@ use super::pool::{blocks, share};
 /// The columns whose sums stay in the level-1 cache.
 const BAND: usize = 2048;
 /// The rows that are summed by themselves first, so that rounding grows slowly with their number.
-const BLOCK_ROWS: usize = 256;
+pub const BLOCK_ROWS: usize = 1024;
 
 impl Engine {
     pub fn column_sums(&self, matrix: &[f32], sums: &mut [f32], add: bool, scratch: &mut [f32]) {

@@ -38,9 +38,9 @@ impl Cpu<'_> {
         Ok((Pass { op: *op, engine, scratch, depthwise }, staged))
     }
 
-    /// A depthwise pass keeps a transposed weight, or each thread's sums for one.
+    /// A depthwise pass keeps a transposed weight, or two sets of sums for one in each thread.
     fn depthwise_len(&self, op: &Conv2d) -> usize {
-        if is_depthwise(op) { self.threads() * op.weight_len() } else { 0 }
+        if is_depthwise(op) { self.threads() * 2 * op.weight_len() } else { 0 }
     }
 }
 

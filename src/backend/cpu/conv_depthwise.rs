@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::column_sums::{BLOCK_ROWS, add_to};
 use super::conv::Pass;
 use super::conv_dgrad::phases;
 use super::isa::Kernel;
@@ -51,17 +52,21 @@ impl Pass<'_> {
         let (engine, window) = (self.engine, Window::over_input(&self.op));
         let (channels, taps) = (window.pixel_stride, window.columns());
         let parts = engine.stream_parts(dy.len().saturating_mul(taps));
-        let sums = &mut self.depthwise[..parts * dw.len()];
-        engine.pool.split(parts, parts, [&mut *sums], |part, _, [sums]| {
-            sums.fill(0.0);
-            let pixels = share(window.rows(), 1, parts, part);
-            // SAFETY: the pass checked the lengths of X and dY, and `sums` is as long as the weight.
-            unsafe { engine.isa.run(Correlate { window: &window, x, dy, pixels, sums }) };
+        let sums = &mut self.depthwise[..parts * 2 * dw.len()];
+        engine.pool.split(parts, parts, [&mut *sums], |part, _, [both]| {
+            let (total, sums) = both.split_at_mut(taps * channels);
+            total.fill(0.0);
+            for pixels in blocks(share(window.rows(), 1, parts, part), BLOCK_ROWS) {
+                sums.fill(0.0);
+                // SAFETY: the pass checked X and dY, and `sums` is as long as the weight.
+                unsafe { engine.isa.run(Correlate { window: &window, x, dy, pixels, sums }) };
+                add_to(total, sums);
+            }
         });
         engine.pool.split(1, 1, [dw], |_, _, [dw]| {
             for (index, dw) in dw.iter_mut().enumerate() {
                 let first = index % taps * channels + index / taps;
-                let sum: f32 = sums[first..].iter().step_by(taps * channels).sum();
+                let sum: f32 = sums[first..].iter().step_by(2 * taps * channels).sum();
                 *dw = if add { *dw + sum } else { sum };
             }
         });

@@ -9,6 +9,7 @@ use super::Engine;
 use super::isa::Kernel;
 use super::pool::{Shared, blocks, share};
 use super::product::{Epilogue, Lhs, Product, Rhs, Rows, SCRATCH_LEN};
+use super::transpose::zero_rows;
 use super::vector::{MAX_LANES, Vector, prefetch, unroll};
 
 const MAX_ROWS: usize = 8;
@@ -18,9 +19,11 @@ const MIN_RUN: usize = 32;
 const DOT_DEPTH: usize = 8192;
 /// The rows of A that one pass over a few columns of B serves, as many as AVX2's registers allow.
 const DOT_ROWS: usize = 4;
-/// The elements of C that stay in the level-2 cache while all of B's rows are added to them.
+/// The sums that stay in the level-2 cache while B's rows are added to them.
 const SUM_BLOCK_LEN: usize = 32 << 10;
-/// The rows of B that are added for each load and store of C.
+/// The rows of B that are summed by themselves first, so that rounding grows slowly with their number.
+const SUM_DEPTH: usize = 512;
+/// The rows of B that are added for each load and store of the sums.
 const SUM_ROWS: usize = 8;
 
 /// How far ahead B is fetched: the processor's own prefetcher stops at each page.
@@ -51,7 +54,7 @@ enum Kind {
 impl Path {
     /// The thin path for this product, if it has one.
     pub fn of(product: &Product) -> Option<Self> {
-        let Product { m, n, k, epilogue, .. } = *product;
+        let Product { m, n, k, .. } = *product;
         let Rows::Strided(c_stride) = product.c.rows else { return None };
         let a = match product.a.form {
             Lhs::Rows(stride) => [stride, 1],
@@ -64,10 +67,11 @@ impl Path {
             Rhs::Window(_) | Rhs::Taps { .. } => return None,
         };
         let thin = |rows: usize| (1..=MAX_ROWS).contains(&rows);
-        let plain = epilogue.bias.is_none() && epilogue.activation.is_none();
-        if thin(m) && b_rows == 1 && k >= MIN_RUN {
+        if m == 0 || n == 0 || k == 0 {
+            None
+        } else if thin(m) && b_rows == 1 && k >= MIN_RUN {
             Some(Self { kind: Kind::Dots, a, b: b_columns, c: [c_stride, 1] })
-        } else if thin(m) && b_columns == 1 && n >= MIN_RUN && plain {
+        } else if thin(m) && b_columns == 1 && n >= MIN_RUN {
             Some(Self { kind: Kind::Sums, a, b: b_rows, c: [c_stride, 1] })
         } else if thin(n) && a[1] == 1 && k >= MIN_RUN {
             Some(Self {
@@ -104,9 +108,10 @@ impl Path {
                 let task = Task { path: self, a, b, c, m, k, columns: columns.clone(), epilogue };
                 // SAFETY: the task's items and columns are the product's, and this thread's alone.
                 unsafe {
+                    let scratch = scratch.get().add(part * SCRATCH_LEN);
                     match self.kind {
-                        Kind::Sums => engine.isa.run(Sums(&task)),
-                        _ => task.dots(engine, scratch.get().add(part * SCRATCH_LEN)),
+                        Kind::Sums => engine.isa.run(Sums { task: &task, sums: scratch }),
+                        _ => task.dots(engine, scratch),
                     }
                 }
             }
@@ -255,32 +260,48 @@ unsafe fn add_products<V: Vector, const ROWS: usize, const COLUMNS: usize>(
 }
 
 /// Rows of C as weighted sums of B's rows.
-struct Sums<'a>(&'a Task);
+struct Sums<'a> {
+    task: &'a Task,
+    /// Scratch for a block of columns, in rows of `width()`.
+    sums: *mut f32,
+}
 
 impl Kernel for Sums<'_> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        let Task { path, c, m, k, epilogue, .. } = *self.0;
-        let width = (SUM_BLOCK_LEN / m).next_multiple_of(MAX_LANES);
-        for columns in blocks(self.0.columns.clone(), width) {
-            // SAFETY: the block is inside the task.
-            unsafe {
-                for row in 0..m {
-                    let start = c.add(row * path.c[0] + columns.start);
-                    let row = std::slice::from_raw_parts_mut(start, columns.len());
-                    if epilogue.beta == 0.0 {
-                        row.fill(0.0);
-                    } else {
-                        row.iter_mut().for_each(|value| *value *= epilogue.beta);
+        const { assert!(SUM_BLOCK_LEN + MAX_ROWS * MAX_LANES <= SCRATCH_LEN) };
+        let Task { path, c, m, k, epilogue, .. } = *self.task;
+        for columns in blocks(self.task.columns.clone(), self.width()) {
+            for depths in blocks(0..k, SUM_DEPTH) {
+                let epilogue = epilogue.stage(depths.start == 0, depths.end == k);
+                // SAFETY: the block is inside the task, and its sums fit the scratch.
+                unsafe {
+                    zero_rows::<V>(
+                        (self.sums, self.width()),
+                        m,
+                        columns.len().next_multiple_of(V::LANES),
+                    );
+                    for rows in blocks(depths, SUM_ROWS) {
+                        if rows.len() == SUM_ROWS {
+                            self.add::<V, SUM_ROWS>(rows.start, columns.clone());
+                        } else {
+                            for row in rows {
+                                self.add::<V, 1>(row, columns.clone());
+                            }
+                        }
                     }
-                }
-                for step in 0..k / SUM_ROWS {
-                    self.add::<V, SUM_ROWS>(step * SUM_ROWS, columns.clone());
-                }
-                for depth in k - k % SUM_ROWS..k {
-                    self.add::<V, 1>(depth, columns.clone());
+                    for row in 0..m {
+                        let (sums, c) = (self.sums.add(row * self.width()), c.add(row * path.c[0]));
+                        for column in columns.clone() {
+                            epilogue.finish(
+                                *sums.add(column - columns.start),
+                                c.add(column),
+                                column,
+                            );
+                        }
+                    }
                 }
             }
         }
@@ -288,19 +309,24 @@ impl Kernel for Sums<'_> {
 }
 
 impl Sums<'_> {
-    /// Adds `DEPTH` rows of B, from `first` on, to every row of C.
+    #[inline(always)]
+    fn width(&self) -> usize {
+        (SUM_BLOCK_LEN / self.task.m).next_multiple_of(MAX_LANES)
+    }
+
+    /// Adds `DEPTH` rows of B, from `first` on, to every row of sums.
     #[inline(always)]
     unsafe fn add<V: Vector, const DEPTH: usize>(&self, first: usize, columns: Range<usize>) {
-        let Task { path, a, b, c, m, epilogue, .. } = *self.0;
-        // SAFETY: the caller promises these rows and columns.
+        let (Task { path, a, b, m, .. }, width) = (self.task.clone(), self.width());
+        // SAFETY: the caller promises these rows and columns, and rows of sums are whole vectors.
         unsafe {
             let mut weights = [[0.0; DEPTH]; MAX_ROWS];
             for (row, weights) in weights[..m].iter_mut().enumerate() {
                 for (depth, weight) in (first..).zip(weights) {
-                    *weight = epilogue.alpha * *a.add(row * path.a[0] + depth * path.a[1]);
+                    *weight = *a.add(row * path.a[0] + depth * path.a[1]);
                 }
             }
-            for lanes in blocks(columns, V::LANES) {
+            for lanes in blocks(columns.clone(), V::LANES) {
                 let mut b_rows = [V::splat(0.0); DEPTH];
                 unroll!(depth < DEPTH, 16 => {
                     let from = b.add((first + depth) * path.b + lanes.start);
@@ -308,10 +334,12 @@ impl Sums<'_> {
                     b_rows[depth] = V::load_up_to(from, lanes.len());
                 });
                 for (row, weights) in weights[..m].iter().enumerate() {
-                    let c = c.add(row * path.c[0] + lanes.start);
-                    let mut sum = V::load_up_to(c, lanes.len());
-                    unroll!(depth < DEPTH, 16 => sum = V::splat(weights[depth]).mul_add(b_rows[depth], sum));
-                    sum.store_up_to(c, lanes.len());
+                    let place = self.sums.add(row * width + lanes.start - columns.start);
+                    let mut sum = V::load(place);
+                    unroll!(depth < DEPTH, 16 => {
+                        sum = V::splat(weights[depth]).mul_add(b_rows[depth], sum);
+                    });
+                    sum.store(place);
                 }
             }
         }

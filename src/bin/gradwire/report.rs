@@ -146,7 +146,8 @@ impl Reporter {
         ]
         .map(|(name, time)| (name, milliseconds(time)));
         let peak_mib = summary.peak_resident_bytes.div_ceil(1 << 20);
-        let plan = summary.plan.iter().map(|(layer, sync)| json!({ "layer": layer, "sync": sync }));
+        let plan =
+            summary.plan.iter().map(|it| json!({ "layer": it.layer, "sync": it.sync.to_string() }));
         let mut line = json!({
             "event": "summary", "steps": steps, "samples_per_s": rate, "sent_bytes_per_step": sent,
             "peak_rss_mib": peak_mib, "plan": Value::from_iter(plan), "time_ms": Value::from_iter(phases),

@@ -9,12 +9,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::memory_error;
 use crate::Result;
 use crate::error::ensure;
-use crate::sys::shared::{GRANULE, Mapping, SharedFile, host_memory};
+use crate::sys::shared::{GRANULE, Mapping, SharedFile};
+use crate::sys::usage;
 
-/// Refuses what could never fit. The system would grant it, and kill whoever touched it.
+/// Refuses what does not fit. The system would grant it, and kill whoever touched it.
 pub(in crate::comm) fn check_fits(bytes: u64) -> Result<()> {
-    let memory = host_memory();
-    ensure!(bytes <= memory, "cannot allocate {bytes} bytes on a host that has {memory}");
+    let free = usage::available_bytes().unwrap_or(isize::MAX as u64 / 2);
+    ensure!(bytes <= free, "cannot allocate {bytes} bytes on a host that has {free} free");
     Ok(())
 }
 

@@ -155,6 +155,7 @@ impl Drop for Lane {
         // A forked child's copy does not speak for the rank.
         if self.group.pid(self.rank()) == Some(std::process::id()) {
             self.seat().progress.0.left.store(1, Release);
+            self.memory.leave();
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What lies where in shared memory. Every field is an atomic that starts as zero, and those that
 //! different ranks write are on different cache lines.
 
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 use super::memory_error;
 use crate::Result;
@@ -103,7 +103,7 @@ pub(super) struct Outbox {
     pub places: [AtomicU64; SLOTS],
 }
 
-/// A lane's block: the first call that cannot complete, seats, channels and staging slots.
+/// A lane's block: two shared words, seats, channels and staging slots.
 pub(super) struct LaneMemory {
     map: Mapping,
     /// The block's place in the file, which also names the lane.
@@ -134,6 +134,16 @@ impl LaneMemory {
     pub fn not_first_void(&self) -> &AtomicU64 {
         // SAFETY: the mapping starts with this word.
         unsafe { &*self.map.base().cast() }
+    }
+
+    /// Counts this rank out. The last to go gives the pages back, so nothing here may be used after.
+    pub fn leave(&self) {
+        // SAFETY: this is the second word of the mapping's first line.
+        let gone = unsafe { &*self.map.base().cast::<AtomicU64>().add(1) };
+        if gone.fetch_add(1, Ordering::AcqRel) + 1 == self.size as u64 {
+            // SAFETY: every rank has left the block.
+            unsafe { self.map.discard(0..self.map.len()) };
+        }
     }
 
     pub fn seat(&self, rank: usize) -> &Seat {

@@ -123,6 +123,21 @@ fn shapes_of_several_blocks_match_the_reference() {
 }
 
 #[test]
+fn long_sums_of_one_sign_do_not_drift() {
+    let pixels = 1 << 20;
+    let (x, dy) = (vec![1.0; 2 * pixels], vec![0.1; 2 * pixels]);
+    on_every_cpu(|cpu| {
+        for groups in [1, 2] {
+            let op = Conv2d::builder([16, 2, 256, 256], 2, [1, 1]).groups(groups).build().unwrap();
+            let (mut dw, mut db) = (vec![0.0; op.weight_len()], vec![0.0; 2]);
+            cpu.conv2d_weight_gradient(&op, &x, &dy, Gradients::new(&mut dw).with_bias(&mut db))
+                .unwrap();
+            assert_long_sums(&[dw, db].concat(), 0.1 * pixels as f64);
+        }
+    });
+}
+
+#[test]
 fn pixels_that_a_stride_leaves_over_get_no_gradient() {
     let op = Conv2d::builder([1, 1, 3, 4], 1, [3, 3]).stride([2, 2]).build().unwrap();
     on_every_cpu(|cpu| {

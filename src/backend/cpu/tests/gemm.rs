@@ -157,3 +157,28 @@ fn wrong_sizes_are_refused() {
     let result = Cpu::new(1).unwrap().gemm(&op, &[0.0; 8], &[0.0; 11], &mut [0.0; 6]);
     assert_refused(result, "B has 11 elements, but its sizes and strides need 12");
 }
+
+#[test]
+fn empty_operands_are_not_touched() {
+    let shallow = Gemm::builder(2, 2, 0).batch(3).batch_strides([usize::MAX, 0, 4]);
+    let no_rows = Gemm::builder(0, 2, 20_000).transpose_b(true);
+    on_every_cpu(|cpu| {
+        let mut c = [f32::NAN; 12];
+        cpu.gemm(&shallow.build().unwrap(), &[], &[], &mut c).unwrap();
+        cpu.gemm(&no_rows.build().unwrap(), &[], &vec![1.0; 40_000], &mut c).unwrap();
+        assert_eq!(c, [0.0; 12]);
+    });
+}
+
+#[test]
+fn long_sums_of_one_sign_do_not_drift() {
+    let (n, k) = (32, 1 << 18);
+    let (a, b) = (vec![0.1; 9 * k], vec![1.0; n * k]);
+    on_every_cpu(|cpu| {
+        for (m, transposed) in [(1, false), (1, true), (9, false)] {
+            let (op, mut c) = (Gemm::builder(m, n, k).transpose_b(transposed), vec![0.0; m * n]);
+            cpu.gemm(&op.build().unwrap(), &a, &b, &mut c).unwrap();
+            assert_long_sums(&c, 0.1 * k as f64);
+        }
+    });
+}

@@ -156,6 +156,16 @@ fn assert_close(what: &str, actual: &[f32], expected: &[Sum]) {
     }
 }
 
+/// Equal terms all round the same way, which is the worst case. One plain running sum of a million
+/// is 1% off, and training needs 0.1%.
+#[track_caller]
+fn assert_long_sums(sums: &[f32], exact: f64) {
+    assert!(
+        sums.iter().all(|&sum| (f64::from(sum) / exact - 1.0).abs() < 1e-4),
+        "{sums:?}, not {exact}"
+    );
+}
+
 #[track_caller]
 fn assert_refused<T: std::fmt::Debug>(result: crate::Result<T>, words: &str) {
     let error = result.unwrap_err();
