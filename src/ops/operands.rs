@@ -49,11 +49,12 @@ impl<T> Gradients<T> {
     }
 }
 
-/// What a forward call was given and what it made, which its backward call needs again.
+/// What a forward call was given and what it made, which its backward call needs again. `W`
+/// differs from `T` where activations have a narrower type than weights.
 #[derive(Clone, Copy, Debug)]
-pub struct Saved<T> {
+pub struct Saved<T, W = T> {
     pub(crate) x: T,
-    pub(crate) parameters: Parameters<T>,
+    pub(crate) parameters: Parameters<W>,
     pub(crate) y: T,
 }
 
