@@ -1,0 +1,19 @@
+//! A strict GPU simulator: it interprets PTX, a warp at a time, and stops at the first fault.
+//!
+//! A [`Module`] holds [`Kernel`]s, which run against a device's [`Memory`] and give either
+//! [`Counters`] or a [`Fault`]. The `driver` module puts CUDA's driver API in front of them.
+
+mod counters;
+mod fault;
+mod kernel;
+mod launch;
+mod memory;
+mod module;
+mod ptx;
+
+pub use counters::{Counters, Loop, Site, Totals, Traffic};
+pub use fault::{Fault, FaultKind, Place};
+pub use kernel::{Kernel, Parameter};
+pub use launch::Launch;
+pub use memory::Memory;
+pub use module::Module;
