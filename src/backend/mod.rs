@@ -5,4 +5,4 @@ pub(crate) mod cpu;
 mod traits;
 
 #[cfg(feature = "train")]
-pub(crate) use traits::{Backend, Labels, Stream};
+pub(crate) use traits::{Backend, Description, Labels, Stream};

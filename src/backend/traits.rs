@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::ops::{Activation, Conv2d, Gradients, Linear, Objective, Optimizer, Parameters, Saved};
-use crate::tensor::Element;
+use crate::tensor::{Element, Float};
 
 /// A queue of work that runs in order. Two streams may overlap, unless an event orders them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,17 +23,35 @@ pub(crate) enum Labels<'a, B: Backend> {
     Values(B::View<'a, f32>),
 }
 
+/// What a run is on.
+pub(crate) struct Description {
+    /// As `--device` spells it.
+    pub device: &'static str,
+    pub kernels: String,
+    /// A GPU's product name.
+    pub gpu: Option<String>,
+}
+
 pub(crate) trait Backend: Sized + 'static {
+    /// The steps that the host queues beyond the one whose results it reads, so that the device
+    /// always has work while the host waits.
+    const LEAD: usize;
+
+    /// The type of activations and their gradients. Parameters are always `f32`.
+    type Float: Float;
     type Buffer<T: Element>;
     type View<'a, T: Element>: Copy;
     type ViewMut<'a, T: Element>;
     /// A point in a stream.
     type Event;
+    /// A way for each step's data to reach the device, beside the work that is already queued.
+    type Inlet<T: Element>;
+    /// A queue of up to `LEAD + 1` results on their way to the host.
+    type Outlet<T: Element>;
 
-    /// The device's name, and that of the kernels it runs.
-    fn describe(&self) -> (&'static str, String);
-    /// The bytes that can still be allocated, if that is known.
-    fn free_memory(&self) -> Option<u64>;
+    fn describe(&self) -> Description;
+    /// The free bytes of the device's own memory, or none if its buffers are in the host's.
+    fn own_memory(&self) -> Result<Option<u64>>;
 
     /// A buffer of zeros.
     fn alloc<T: Element>(&mut self, len: usize) -> Result<Self::Buffer<T>>;
@@ -47,18 +65,49 @@ pub(crate) trait Backend: Sized + 'static {
         at: usize,
     ) -> (Self::ViewMut<'a, T>, Self::ViewMut<'a, T>);
 
-    /// Queues a copy to the device. `from` may be reused as soon as this returns.
+    fn zero<T: Element>(&mut self, data: Self::ViewMut<'_, T>) -> Result<()>;
+    /// Copies to the device, and may wait for the compute stream. Steps use [`Self::send`].
     fn upload<T: Element>(&mut self, from: &[T], to: Self::ViewMut<'_, T>) -> Result<()>;
     /// Copies to the host, and so waits for the compute stream.
     fn download<T: Element>(&mut self, from: Self::View<'_, T>, to: &mut [T]) -> Result<()>;
+
+    /// For up to `len` elements at a time. With [its own memory](Self::own_memory), a device holds
+    /// that many there, and `LEAD + 1` times as many on the host.
+    fn inlet<T: Element>(&mut self, len: usize) -> Result<Self::Inlet<T>>;
+    /// Queues a copy to the device. `from` may be reused as soon as this returns.
+    fn send<T: Element>(
+        &mut self,
+        inlet: &mut Self::Inlet<T>,
+        from: &[T],
+        to: Self::ViewMut<'_, T>,
+    ) -> Result<()>;
+    /// [`Self::send`], rounding to the type of activations.
+    fn send_samples(
+        &mut self,
+        inlet: &mut Self::Inlet<f32>,
+        from: &[f32],
+        to: Self::ViewMut<'_, Self::Float>,
+    ) -> Result<()>;
+
+    /// For results of up to `len` elements.
+    fn outlet<T: Element>(&mut self, len: usize) -> Result<Self::Outlet<T>>;
+    /// Queues a copy to the host.
+    fn request<T: Element>(
+        &mut self,
+        outlet: &mut Self::Outlet<T>,
+        from: Self::View<'_, T>,
+    ) -> Result<()>;
+    /// Waits for the oldest request that has not been received, and for nothing queued after it.
+    fn receive<T: Element>(outlet: &mut Self::Outlet<T>) -> Result<&[T]>;
 
     fn event(&mut self) -> Result<Self::Event>;
     fn record(&mut self, stream: Stream, event: &mut Self::Event) -> Result<()>;
     /// Holds the stream's later work until the event is reached. The host does not wait.
     fn wait(&mut self, stream: Stream, event: &Self::Event) -> Result<()>;
-    /// The device's time between two events, once both are reached.
+    /// Waits for `end`, and gives the device's time since the earlier event `start`.
     fn elapsed(&mut self, start: &Self::Event, end: &Self::Event) -> Result<Duration>;
 
+    /// Enough for this operation, and for the same one over a smaller batch.
     fn conv2d_workspace_bytes(&self, op: &Conv2d) -> usize;
     fn linear_workspace_bytes(&self, op: &Linear) -> usize;
     /// Allocates the workspace now, so that no later call has to.
@@ -67,66 +116,66 @@ pub(crate) trait Backend: Sized + 'static {
     fn conv2d_forward(
         &mut self,
         op: &Conv2d,
-        x: Self::View<'_, f32>,
+        x: Self::View<'_, Self::Float>,
         parameters: Parameters<Self::View<'_, f32>>,
-        y: Self::ViewMut<'_, f32>,
+        y: Self::ViewMut<'_, Self::Float>,
     ) -> Result<()>;
     fn conv2d_input_gradient(
         &mut self,
         op: &Conv2d,
-        dy: Self::View<'_, f32>,
+        dy: Self::View<'_, Self::Float>,
         weight: Self::View<'_, f32>,
-        dx: Self::ViewMut<'_, f32>,
+        dx: Self::ViewMut<'_, Self::Float>,
     ) -> Result<()>;
     fn conv2d_weight_gradient(
         &mut self,
         op: &Conv2d,
-        x: Self::View<'_, f32>,
-        dy: Self::View<'_, f32>,
+        x: Self::View<'_, Self::Float>,
+        dy: Self::View<'_, Self::Float>,
         gradients: Gradients<Self::ViewMut<'_, f32>>,
     ) -> Result<()>;
     fn linear_forward(
         &mut self,
         op: &Linear,
-        x: Self::View<'_, f32>,
+        x: Self::View<'_, Self::Float>,
         parameters: Parameters<Self::View<'_, f32>>,
-        y: Self::ViewMut<'_, f32>,
+        y: Self::ViewMut<'_, Self::Float>,
     ) -> Result<()>;
     fn linear_backward(
         &mut self,
         op: &Linear,
-        saved: Saved<Self::View<'_, f32>>,
-        dy: Self::View<'_, f32>,
-        dx: Option<Self::ViewMut<'_, f32>>,
+        saved: Saved<Self::View<'_, Self::Float>, Self::View<'_, f32>>,
+        dy: Self::View<'_, Self::Float>,
+        dx: Option<Self::ViewMut<'_, Self::Float>>,
         gradients: Option<Gradients<Self::ViewMut<'_, f32>>>,
     ) -> Result<()>;
     fn activation_forward(
         &mut self,
         op: Activation,
-        x: Self::View<'_, f32>,
-        y: Self::ViewMut<'_, f32>,
+        x: Self::View<'_, Self::Float>,
+        y: Self::ViewMut<'_, Self::Float>,
     ) -> Result<()>;
     fn activation_backward(
         &mut self,
         op: Activation,
-        x: Self::View<'_, f32>,
-        dy: Self::View<'_, f32>,
-        dx: Self::ViewMut<'_, f32>,
+        x: Self::View<'_, Self::Float>,
+        dy: Self::View<'_, Self::Float>,
+        dx: Self::ViewMut<'_, Self::Float>,
     ) -> Result<()>;
     /// Transposes each `[rows, columns]` matrix of a batch.
     fn transpose(
         &mut self,
         shape: [usize; 2],
-        from: Self::View<'_, f32>,
-        to: Self::ViewMut<'_, f32>,
+        from: Self::View<'_, Self::Float>,
+        to: Self::ViewMut<'_, Self::Float>,
     ) -> Result<()>;
     /// Adds the loss and the number of right answers to the two elements of `tally`.
     fn loss(
         &mut self,
         op: &Objective,
-        outputs: Self::View<'_, f32>,
+        outputs: Self::View<'_, Self::Float>,
         labels: Labels<'_, Self>,
-        gradient: Option<Self::ViewMut<'_, f32>>,
+        gradient: Option<Self::ViewMut<'_, Self::Float>>,
         tally: Self::ViewMut<'_, f64>,
     ) -> Result<()>;
     /// Updates weights on the exchange stream. `pace` holds the step's number and learning rate: in

@@ -9,10 +9,7 @@ use super::stage::{Op, Slot, Stage};
 use super::tensor::{Placement, Tensor};
 use crate::tensor::Shape;
 
-/// A bucket closes at this many elements: enough to make a collective's latency negligible, and few
-/// enough to still be in cache for its update.
-const BUCKET_LEN: usize = 1 << 20;
-/// Each layer's tensors start on a cache line.
+/// Each layer's tensors start on a cache line, and so does each of the optimizer's moments.
 const ALIGNMENT: usize = 16;
 
 #[derive(Debug)]
@@ -28,7 +25,12 @@ pub(crate) struct Blueprint {
 }
 
 impl Blueprint {
-    pub fn new(model: &Model) -> Self {
+    /// Enough elements to make a collective's latency negligible, and few enough to still be in a
+    /// processor's cache for their update.
+    pub const BUCKET_LEN: usize = 1 << 20;
+
+    /// A bucket closes once it has `bucket_len` elements.
+    pub fn new(model: &Model, bucket_len: usize) -> Self {
         let mut blueprint = Self {
             input_len: model.input.len(),
             output_len: model.output().len(),
@@ -36,7 +38,7 @@ impl Blueprint {
             tensors: Vec::new(),
             buckets: Vec::new(),
         };
-        blueprint.place_tensors();
+        blueprint.place_tensors(bucket_len);
         blueprint
     }
 
@@ -56,7 +58,7 @@ impl Blueprint {
         self.stages[self.trained_stages()].iter().map(|stage| stage.output_len).max().unwrap_or(0)
     }
 
-    fn place_tensors(&mut self) {
+    fn place_tensors(&mut self, bucket_len: usize) {
         let mut open_len = 0;
         let first = self.stages.iter().position(|stage| stage.op.tensors().is_some());
         for (index, stage) in self.stages.iter_mut().enumerate().rev() {
@@ -74,12 +76,12 @@ impl Blueprint {
             self.tensors.extend(has_bias.then(|| tensor("bias", vec![outputs], weight.end)));
             self.tensors.push(tensor("weight", shape, weight.start));
 
-            let closes_bucket = end >= BUCKET_LEN || Some(index) == first;
+            let closes_bucket = end >= bucket_len || Some(index) == first;
             let bias = has_bias.then_some(weight.end..end);
             stage.slot = Some(Slot { bucket, weight, bias, closes_bucket });
             open_len = end.next_multiple_of(ALIGNMENT);
             if closes_bucket {
-                self.buckets.push(end);
+                self.buckets.push(open_len);
                 open_len = 0;
             }
         }
@@ -135,7 +137,7 @@ mod tests {
     #[test]
     fn the_discriminator_fuses_its_activation_and_fills_buckets_from_the_back() {
         let model = Model::open("discriminator").unwrap();
-        let blueprint = Blueprint::new(&model);
+        let blueprint = Blueprint::new(&model, Blueprint::BUCKET_LEN);
         // Eight convs between two transposes, and two linear layers.
         assert_eq!(blueprint.stages.len(), 12);
         assert_eq!(blueprint.trained_stages(), 1..12);

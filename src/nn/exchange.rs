@@ -1,5 +1,6 @@
 //! Collectives on a back end's buffers, and the rank that queues them.
 
+use super::Blueprint;
 use crate::backend::{Backend, Stream};
 use crate::comm::{Communicator, Reduction};
 use crate::profile::{Phase, Timeline};
@@ -8,6 +9,11 @@ use crate::{Cpu, Result};
 
 /// A back end whose buffers a [`Communicator`] can send.
 pub(crate) trait Exchange: Backend {
+    /// The elements at which a bucket of gradients is sent and applied.
+    fn bucket_len(_comm: &Communicator) -> usize {
+        Blueprint::BUCKET_LEN
+    }
+
     /// A buffer of zeros that other ranks can read, which saves a copy. Every rank calls this.
     fn alloc_shared<T: Element>(
         &mut self,
@@ -47,7 +53,7 @@ pub(crate) struct Rank<'a, B: Backend> {
 
 impl<'a, B: Exchange> Rank<'a, B> {
     pub fn new(mut backend: B, comm: &'a mut Communicator) -> Result<Self> {
-        Ok(Self { fence: backend.event()?, backend, comm, timeline: Timeline::new() })
+        Ok(Self { fence: backend.event()?, timeline: Timeline::new(&mut backend)?, backend, comm })
     }
 
     pub fn timed<T>(&mut self, phase: Phase, queue: impl FnOnce(&mut B) -> Result<T>) -> Result<T> {

@@ -22,9 +22,10 @@ pub(crate) struct Learner<B: Exchange> {
     gradients: Vec<B::Buffer<f32>>,
     states: Vec<B::Buffer<f32>>,
     /// The gradients of a stage's result and of its input, which swap places at each stage.
-    flows: [B::Buffer<f32>; 2],
+    flows: [B::Buffer<B::Float>; 2],
     /// The step's number and learning rate.
     pace: B::Buffer<f64>,
+    pace_inlet: B::Inlet<f64>,
 }
 
 impl<B: Exchange> Learner<B> {
@@ -49,16 +50,17 @@ impl<B: Exchange> Learner<B> {
                 .collect::<Result<_>>()?,
             flows: [backend.alloc(flow_len)?, backend.alloc(flow_len)?],
             pace: backend.alloc(2)?,
+            pace_inlet: backend.inlet(2)?,
         })
     }
 
     /// Steps are counted from 1.
     pub fn begin_step(&mut self, backend: &mut B, step: u64, lr: f64) -> Result<()> {
-        backend.upload(&[step as f64, lr], B::view_mut(&mut self.pace, 0..2))
+        backend.send(&mut self.pace_inlet, &[step as f64, lr], B::view_mut(&mut self.pace, 0..2))
     }
 
     /// Where the loss writes its gradient, for [`Self::backward`] to start from.
-    pub fn output_gradient(&mut self, network: &Network<'_, B>) -> B::ViewMut<'_, f32> {
+    pub fn output_gradient(&mut self, network: &Network<'_, B>) -> B::ViewMut<'_, B::Float> {
         B::view_mut(&mut self.flows[0], 0..network.rows() * network.blueprint.output_len)
     }
 

@@ -9,7 +9,8 @@ pub(crate) struct Network<'a, B: Backend> {
     /// One buffer for each bucket.
     pub(super) weights: Vec<B::Buffer<f32>>,
     /// The input, and then each stage's result.
-    activations: Vec<B::Buffer<f32>>,
+    activations: Vec<B::Buffer<B::Float>>,
+    inlet: B::Inlet<f32>,
     /// The samples in the current batch.
     rows: usize,
 }
@@ -23,7 +24,8 @@ impl<'a, B: Backend> Network<'a, B> {
         let activations = (0..=blueprint.stages.len())
             .map(|index| backend.alloc(capacity * blueprint.activation_len(index)))
             .collect::<Result<_>>()?;
-        Ok(Self { blueprint, weights, activations, rows: 0 })
+        let inlet = backend.inlet(capacity * blueprint.input_len)?;
+        Ok(Self { blueprint, weights, activations, inlet, rows: 0 })
     }
 
     pub fn workspace_bytes(backend: &B, blueprint: &Blueprint, capacity: usize) -> Result<usize> {
@@ -38,7 +40,7 @@ impl<'a, B: Backend> Network<'a, B> {
     /// Takes a batch of samples in PyTorch's order. It may be empty.
     pub fn set_input(&mut self, backend: &mut B, x: &[f32]) -> Result<()> {
         self.rows = x.len() / self.blueprint.input_len;
-        backend.upload(x, B::view_mut(&mut self.activations[0], 0..x.len()))
+        backend.send_samples(&mut self.inlet, x, B::view_mut(&mut self.activations[0], 0..x.len()))
     }
 
     pub fn forward(&mut self, backend: &mut B) -> Result<()> {
@@ -52,12 +54,12 @@ impl<'a, B: Backend> Network<'a, B> {
     }
 
     /// The last forward pass's result, in PyTorch's order.
-    pub fn output(&self) -> B::View<'_, f32> {
+    pub fn output(&self) -> B::View<'_, B::Float> {
         self.activation(self.blueprint.stages.len())
     }
 
     /// The input of stage `index`, which is the result of the one before.
-    pub(super) fn activation(&self, index: usize) -> B::View<'_, f32> {
+    pub(super) fn activation(&self, index: usize) -> B::View<'_, B::Float> {
         B::view(&self.activations[index], 0..self.rows * self.blueprint.activation_len(index))
     }
 

@@ -46,9 +46,9 @@ pub(crate) struct Slot {
 
 /// The gradients around a stage.
 pub(crate) struct Flow<'a, B: Backend> {
-    pub dy: B::View<'a, f32>,
+    pub dy: B::View<'a, B::Float>,
     /// Not wanted of the first stage.
-    pub dx: Option<B::ViewMut<'a, f32>>,
+    pub dx: Option<B::ViewMut<'a, B::Float>>,
     pub buckets: &'a mut [B::Buffer<f32>],
     pub accumulate: bool,
 }
@@ -87,8 +87,8 @@ impl Stage {
         backend: &mut B,
         weights: &[B::Buffer<f32>],
         rows: usize,
-        x: B::View<'_, f32>,
-        y: B::ViewMut<'_, f32>,
+        x: B::View<'_, B::Float>,
+        y: B::ViewMut<'_, B::Float>,
     ) -> Result<()> {
         match self.op {
             Op::Conv2d { op, .. } => backend.conv2d_forward(
@@ -113,7 +113,7 @@ impl Stage {
         backend: &mut B,
         weights: &'a [B::Buffer<f32>],
         rows: usize,
-        [x, y]: [B::View<'a, f32>; 2],
+        [x, y]: [B::View<'a, B::Float>; 2],
         Flow { dy, dx, buckets, accumulate }: Flow<'_, B>,
     ) -> Result<()> {
         match (&self.op, dx) {

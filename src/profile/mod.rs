@@ -31,42 +31,88 @@ struct Span<B: Backend> {
     end: B::Event,
 }
 
-/// The spans of one step. The first step makes their events, and the others reuse them.
-pub(crate) struct Timeline<B: Backend> {
+/// The events of one step. The first step to use a record makes them, and the others reuse them.
+struct Record<B: Backend> {
+    start: B::Event,
+    end: B::Event,
     spans: Vec<Span<B>>,
     closed: usize,
 }
 
+/// A finished step, by the device's clock.
+pub(crate) struct StepTimes {
+    pub whole: Duration,
+    pub phases: [Duration; Phase::COUNT],
+}
+
+/// The steps that have been queued and not yet read: at most [`Backend::LEAD`] and one.
+pub(crate) struct Timeline<B: Backend> {
+    /// A ring, which the counts below go round.
+    records: Vec<Record<B>>,
+    ended: usize,
+    taken: usize,
+    in_step: bool,
+}
+
 impl<B: Backend> Timeline<B> {
-    pub fn new() -> Self {
-        Self { spans: Vec::new(), closed: 0 }
+    pub fn new(backend: &mut B) -> Result<Self> {
+        let record = |_| {
+            let (start, end) = (backend.event()?, backend.event()?);
+            Ok(Record { start, end, spans: Vec::new(), closed: 0 })
+        };
+        let records = (0..=B::LEAD).map(record).collect::<Result<_>>()?;
+        Ok(Self { records, ended: 0, taken: 0, in_step: false })
     }
 
-    /// Records the work that `queue` queues as one span.
+    pub fn begin_step(&mut self, backend: &mut B) -> Result<()> {
+        self.in_step = true;
+        let record = self.record(self.ended);
+        record.closed = 0;
+        backend.record(Stream::Compute, &mut record.start)
+    }
+
+    pub fn end_step(&mut self, backend: &mut B) -> Result<()> {
+        backend.record(Stream::Compute, &mut self.record(self.ended).end)?;
+        (self.in_step, self.ended) = (false, self.ended + 1);
+        Ok(())
+    }
+
+    /// Records the work that `queue` queues as one span, if it is part of a step.
     pub fn span<T>(
         &mut self,
         backend: &mut B,
         phase: Phase,
         queue: impl FnOnce(&mut B) -> Result<T>,
     ) -> Result<T> {
-        if self.closed == self.spans.len() {
-            self.spans.push(Span { phase, start: backend.event()?, end: backend.event()? });
+        if !self.in_step {
+            return queue(backend);
         }
-        let span = &mut self.spans[self.closed];
+        let Record { spans, closed, .. } = self.record(self.ended);
+        if *closed == spans.len() {
+            spans.push(Span { phase, start: backend.event()?, end: backend.event()? });
+        }
+        let span = &mut spans[*closed];
         span.phase = phase;
         backend.record(phase.stream(), &mut span.start)?;
         let result = queue(backend)?;
         backend.record(phase.stream(), &mut span.end)?;
-        self.closed += 1;
+        *closed += 1;
         Ok(result)
     }
 
-    /// The time in each [`Phase`] since the last call.
-    pub fn take(&mut self, backend: &mut B) -> Result<[Duration; Phase::COUNT]> {
-        let mut totals = [Duration::ZERO; Phase::COUNT];
-        for span in &self.spans[..std::mem::take(&mut self.closed)] {
-            totals[span.phase as usize] += backend.elapsed(&span.start, &span.end)?;
+    /// Waits for the oldest step that has not been read, and gives its times.
+    pub fn take(&mut self, backend: &mut B) -> Result<StepTimes> {
+        self.taken += 1;
+        let record = self.record(self.taken - 1);
+        let whole = backend.elapsed(&record.start, &record.end)?;
+        let mut phases = [Duration::ZERO; Phase::COUNT];
+        for span in &record.spans[..record.closed] {
+            phases[span.phase as usize] += backend.elapsed(&span.start, &span.end)?;
         }
-        Ok(totals)
+        Ok(StepTimes { whole, phases })
+    }
+
+    fn record(&mut self, step: usize) -> &mut Record<B> {
+        &mut self.records[step % (B::LEAD + 1)]
     }
 }

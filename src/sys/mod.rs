@@ -5,6 +5,8 @@ pub(crate) mod core;
 #[cfg(feature = "train")]
 pub(crate) mod file;
 pub(crate) mod futex;
+#[cfg(feature = "train")]
+pub(crate) mod library;
 pub(crate) mod memory;
 pub(crate) mod shared;
 pub(crate) mod socket;

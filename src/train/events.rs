@@ -11,7 +11,7 @@ pub enum Event<'a> {
     Warning(&'a str),
     /// The input has passed its checks, and work begins.
     Start(&'a Start),
-    /// A training step ended.
+    /// A training step ended. A GPU is by then at work on the next one.
     Step(Step),
     /// The evaluation set was scored: after each epoch, and at the end.
     Evaluation(Evaluation),
@@ -27,10 +27,12 @@ pub struct Start {
     pub pids: Vec<u32>,
     /// The model's weights and biases.
     pub parameters: u64,
-    /// The kind of device, such as `cpu`.
+    /// The kind of device: `cpu` or `cuda`.
     pub device: &'static str,
-    /// The family of kernels, such as `avx512`.
+    /// The family of kernels, such as `avx512` or `sm_80`.
     pub kernels: String,
+    /// The product name of this rank's GPU.
+    pub gpu: Option<String>,
     /// The samples in the data.
     pub samples: usize,
     /// The names of an image folder's classes, by number. Other data has none.
@@ -49,7 +51,7 @@ pub struct Step {
     pub loss: f64,
     /// The samples in the global batch.
     pub samples: usize,
-    /// By this rank's clock.
+    /// By the clock of this rank's device.
     pub time: Duration,
 }
 

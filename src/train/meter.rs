@@ -1,23 +1,32 @@
 //! Adding up steps' times and bytes for the summary.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::PhaseTimes;
 use crate::Result;
 use crate::comm::{Communicator, Reduction};
 use crate::nn::{Exchange, Rank};
-use crate::profile::Phase;
+use crate::profile::{Phase, StepTimes};
 
-/// The counters at the start of a step.
+/// What the host knows of a step once it is queued.
 pub(super) struct Lap {
-    start: Instant,
+    pub step: u64,
+    pub samples: usize,
     sent: u64,
     waited: Duration,
 }
 
 impl Lap {
-    pub fn start(comm: &Communicator) -> Self {
-        Self { start: Instant::now(), sent: comm.sent_bytes(), waited: comm.waited() }
+    /// Calls `queue`, which gives the step's number of samples, and notes what it cost the link.
+    pub fn run<B: Exchange>(
+        rank: &mut Rank<'_, B>,
+        step: u64,
+        queue: impl FnOnce(&mut Rank<'_, B>) -> Result<usize>,
+    ) -> Result<Self> {
+        let (sent, waited) = (rank.comm.sent_bytes(), rank.comm.waited());
+        let samples = queue(rank)?;
+        let (sent, waited) = (rank.comm.sent_bytes() - sent, rank.comm.waited() - waited);
+        Ok(Self { step, samples, sent, waited })
     }
 }
 
@@ -38,23 +47,20 @@ pub(super) struct Rates {
 }
 
 impl Meter {
-    /// Counts a finished step, and returns its time.
-    pub fn add<B: Exchange>(
-        &mut self,
-        rank: &mut Rank<'_, B>,
-        lap: Lap,
-        samples: usize,
-    ) -> Result<Duration> {
-        let time = lap.start.elapsed();
+    /// Counts a finished step.
+    pub fn add(&mut self, lap: &Lap, times: &StepTimes) {
+        // The first step touches every page for the first time, so it is not typical.
+        if lap.step == 2 {
+            *self = Self::default();
+        }
         self.steps += 1;
-        self.samples += samples as u64;
-        self.sent += rank.comm.sent_bytes() - lap.sent;
-        self.time += time;
-        self.waited += rank.comm.waited() - lap.waited;
-        for (total, time) in self.phases.iter_mut().zip(rank.timeline.take(&mut rank.backend)?) {
+        self.samples += lap.samples as u64;
+        self.sent += lap.sent;
+        self.waited += lap.waited;
+        self.time += times.whole;
+        for (total, time) in self.phases.iter_mut().zip(times.phases) {
             *total += time;
         }
-        Ok(time)
     }
 
     /// Every rank calls this, and gets the same answer. With no steps, everything is 0.

@@ -22,6 +22,7 @@
 //! ```
 
 mod classes;
+mod device;
 mod doubts;
 mod events;
 mod memory;
@@ -33,14 +34,16 @@ mod scorer;
 mod step;
 mod weights;
 
+pub use device::{Device, Precision};
 pub use events::{
     Evaluation, Event, LayerPlan, PhaseTimes, Prediction, Start, Step, Summary, SyncMode,
 };
 pub use options::{PredictOptions, TrainOptions, default_threads};
 
+use self::device::Work;
+use crate::Result;
 use crate::comm::Communicator;
-use crate::nn::{Model, Rank};
-use crate::{Cpu, Result};
+use crate::nn::{Exchange, Model, Rank};
 
 /// Trains `model`, and tells `observe` how it goes. An error from `observe` stops the run.
 ///
@@ -53,7 +56,8 @@ pub fn train(
     comm: &mut Communicator,
     mut observe: impl FnMut(Event<'_>) -> Result<()>,
 ) -> Result<Summary> {
-    on_device(options.threads, comm, |rank| run::run(rank, model, options, &mut observe))
+    let TrainOptions { device, precision, threads, .. } = *options;
+    device::run(device, precision, threads, comm, (model, options), &mut observe)
 }
 
 /// Runs `model` over some data and writes its results. Ranks share the samples, as in [`train`].
@@ -63,17 +67,32 @@ pub fn predict(
     comm: &mut Communicator,
     mut observe: impl FnMut(Event<'_>) -> Result<()>,
 ) -> Result<Prediction> {
-    on_device(options.threads, comm, |rank| predict::run(rank, model, options, &mut observe))
+    let PredictOptions { device, precision, threads, .. } = *options;
+    device::run(device, precision, threads, comm, (model, options), &mut observe)
 }
 
 type Observer<'a> = dyn FnMut(Event<'_>) -> Result<()> + 'a;
 
-fn on_device<T>(
-    threads: Option<usize>,
-    comm: &mut Communicator,
-    job: impl FnOnce(&mut Rank<'_, Cpu<'static>>) -> Result<T>,
-) -> Result<T> {
-    let cpu = Cpu::new(threads.unwrap_or_else(|| default_threads(comm.size())));
-    let result = cpu.and_then(|cpu| job(&mut Rank::new(cpu, comm)?));
-    result.inspect_err(|error| comm.abort(error))
+impl Work for (&Model, &TrainOptions) {
+    type Output = Summary;
+
+    fn run<B: Exchange>(
+        self,
+        rank: &mut Rank<'_, B>,
+        observe: &mut Observer<'_>,
+    ) -> Result<Summary> {
+        run::run(rank, self.0, self.1, observe)
+    }
+}
+
+impl Work for (&Model, &PredictOptions) {
+    type Output = Prediction;
+
+    fn run<B: Exchange>(
+        self,
+        rank: &mut Rank<'_, B>,
+        observe: &mut Observer<'_>,
+    ) -> Result<Prediction> {
+        predict::run(rank, self.0, self.1, observe)
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::{Device, Precision};
 use crate::comm::Communicator;
 use crate::data::{OutputFile, Schedule, is_read_from};
 use crate::error::ensure;
@@ -30,6 +31,10 @@ pub struct TrainOptions {
     pub settings: Settings,
     /// For each rank. Without it, [`default_threads`].
     pub threads: Option<usize>,
+    /// Where the model runs. The default is the CPU.
+    pub device: Device,
+    /// The arithmetic. The default is `f32`.
+    pub precision: Precision,
 }
 
 /// The inputs and output of [`predict`](super::predict).
@@ -46,6 +51,10 @@ pub struct PredictOptions {
     pub batch: Option<usize>,
     /// For each rank. Without it, [`default_threads`].
     pub threads: Option<usize>,
+    /// Where the model runs. The default is the CPU.
+    pub device: Device,
+    /// The arithmetic. The default is `f32`.
+    pub precision: Precision,
 }
 
 impl PredictOptions {
@@ -55,7 +64,15 @@ impl PredictOptions {
         data: impl Into<PathBuf>,
         out: impl Into<PathBuf>,
     ) -> Self {
-        Self { init: init.into(), data: data.into(), out: out.into(), batch: None, threads: None }
+        Self {
+            init: init.into(),
+            data: data.into(),
+            out: out.into(),
+            batch: None,
+            threads: None,
+            device: Device::default(),
+            precision: Precision::default(),
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use super::{Event, Observer, PredictOptions, Prediction};
 use crate::Result;
 use crate::data::{self, Dataset, Loader, OutputFile, TensorWriter};
 use crate::nn::{Blueprint, Exchange, Model, Network, Rank, Settings};
+use crate::tensor::Float;
 
 pub(super) fn run<B: Exchange>(
     rank: &mut Rank<'_, B>,
@@ -21,22 +22,24 @@ pub(super) fn run<B: Exchange>(
     observe: &mut Observer<'_>,
 ) -> Result<Prediction> {
     let PredictOptions { init, data, out, .. } = options;
-    let blueprint = &Blueprint::new(model);
+    let blueprint = &Blueprint::new(model, B::bucket_len(rank.comm));
     Settings { batch: options.batch, ..Settings::default() }.check()?;
     let batch = options.batch.unwrap_or(Recipe::new(model.settings())?.part_len());
     check_output(rank.comm, out, &[Some(init), Some(data), Some(Path::new(&model.origin))])?;
     let weights = WeightsFile::open(init, model, blueprint)?;
-    let data = data::open_prediction(data, model.input, free_per_rank(rank, 0)?)?;
+    let data = data::open_prediction(data, model.input, free_per_rank(rank.comm, 0)?)?;
     data.warnings().iter().try_for_each(|warning| observe(Event::Warning(warning)))?;
 
     let schedule = one_pass(data.len(), batch, rank.comm);
     let (capacity, width) = (schedule.largest_share(data.len()), blueprint.output_len);
-    let results = (capacity + batch.min(data.len())) as u64 * size_of::<f32>() as u64;
+    let results =
+        ((B::LEAD + 2) * capacity + batch.min(data.len())) as u64 * size_of::<f32>() as u64;
     let staging_bytes =
         Loader::bytes(&data, &schedule).saturating_add(results.saturating_mul(width as u64));
     Need { model, blueprint, optimizer: None, capacity, staging_bytes }.check(rank)?;
     let mut loader = Loader::start(data.clone(), schedule)?;
     let mut network = Network::new(&mut rank.backend, blueprint, capacity)?;
+    let mut outlet = rank.backend.outlet(capacity * width)?;
     weights.load(&mut rank.backend, &mut network)?;
     let sink = (rank.comm.rank() == 0).then(|| Sink::create(out, model, &data, &weights));
     let mut sink = sink.transpose()?;
@@ -44,22 +47,29 @@ pub(super) fn run<B: Exchange>(
 
     let (began, mut done, mut not_finite) = (Instant::now(), 0, None);
     let (mut own, mut all) = (Vec::new(), Vec::new());
-    for _ in 0..schedule.steps {
-        let batch = loader.next()?;
-        network.set_input(&mut rank.backend, &batch.x)?;
-        network.forward(&mut rank.backend)?;
-        own.resize(batch.rows * width, 0.0);
-        all.resize(batch.step_rows * width, 0.0);
-        rank.backend.download(network.output(), &mut own)?;
-        let rows = gather(rank.comm, batch.rows as u32)?;
+    // A batch's results are written while the device works on the next.
+    let lead = B::LEAD as u64;
+    for turn in 0..schedule.steps + lead {
+        if turn < schedule.steps {
+            network.set_input(&mut rank.backend, &loader.next()?.x)?;
+            network.forward(&mut rank.backend)?;
+            rank.backend.request(&mut outlet, network.output())?;
+        }
+        if turn < lead {
+            continue;
+        }
+        own.clear();
+        own.extend(B::receive(&mut outlet)?.iter().map(|value| value.to_f32()));
+        let rows = gather(rank.comm, (own.len() / width) as u32)?;
         let counts: Vec<usize> = rows.iter().map(|&rows| rows as usize * width).collect();
+        all.resize(counts.iter().sum(), 0.0);
         rank.comm.all_gather(&own, &mut all, &counts)?;
         if let Some(sink) = &mut sink {
             sink.write(&data, done, &all, width)?;
         }
         let odd = all.iter().position(|value: &f32| !value.is_finite());
         not_finite = not_finite.or(odd.map(|at| done + at / width));
-        done += batch.step_rows;
+        done += all.len() / width;
         observe(Event::Predicted(done))?;
     }
     let samples_per_second = done as f64 / began.elapsed().as_secs_f64();

@@ -1,5 +1,6 @@
 //! A whole training run: check everything, allocate, step, and save.
 
+use std::collections::VecDeque;
 use std::path::Path;
 
 use super::memory::{Need, free_per_rank};
@@ -11,6 +12,7 @@ use super::weights::{self, WeightsFile};
 use super::{
     Evaluation, Event, LayerPlan, Observer, Start, Step, Summary, SyncMode, TrainOptions, doubts,
 };
+use crate::backend::Description;
 use crate::comm::{Communicator, Reduction};
 use crate::data::{self, Dataset, Loader, Schedule, Task};
 use crate::nn::model::{LayerKind, LayerSpec};
@@ -36,7 +38,7 @@ pub(super) fn run<B: Exchange>(
     options: &TrainOptions,
     observe: &mut Observer<'_>,
 ) -> Result<Summary> {
-    let blueprint = Blueprint::new(model);
+    let blueprint = Blueprint::new(model, B::bucket_len(rank.comm));
     let job = Job::check(rank, model, &blueprint, options)?;
     let doubts = doubts::warnings(model, job.loss, options, job.schedule.steps);
     let warnings = job.held_out.iter().chain([&job.data]).flat_map(Dataset::warnings);
@@ -99,7 +101,7 @@ impl Job {
             last_layer: output_setting(model),
             classes: init.as_ref().and_then(WeightsFile::class_names),
             seed: recipe.seed,
-            memory: free_per_rank(rank, 0)?,
+            memory: free_per_rank(rank.comm, 0)?,
         };
         let (data, held_out) = data::open_training(data, eval, &task)?;
         let schedule = recipe.schedule(data.len(), rank.comm);
@@ -144,18 +146,21 @@ impl Job {
     ) -> Result<(Meter, Option<Evaluation>)> {
         let (steps, epoch) = (self.schedule.steps, self.recipe.steps_per_epoch(self.data.len()));
         let mut meter = Meter::default();
+        let mut unread = VecDeque::with_capacity(B::LEAD + 1);
         for step in 1..=steps {
-            // The first step touches every page for the first time, so it is not typical.
-            if step == 2 {
-                meter = Meter::default();
+            unread
+                .push_back(Lap::run(rank, step, |rank| trainer.step(rank, step, self.recipe.lr))?);
+            let ends_epoch = step % epoch == 0 && step < steps && self.held_out.is_some();
+            // A step is read once later ones are queued, and before anything evaluates or saves it.
+            let lead = if ends_epoch || step == steps { 0 } else { B::LEAD };
+            for lap in unread.drain(..unread.len().saturating_sub(lead)) {
+                let times = rank.timeline.take(&mut rank.backend)?;
+                let Lap { step, samples, .. } = lap;
+                let loss = self.finite(trainer.scorer.read()?.loss, "the loss at", step)?;
+                meter.add(&lap, &times);
+                observe(Event::Step(Step { step, loss, samples, time: times.whole }))?;
             }
-            let lap = Lap::start(rank.comm);
-            let samples = trainer.step(rank, step, self.recipe.lr)?;
-            let loss =
-                self.finite(trainer.scorer.read(&mut rank.backend)?.loss, "the loss at", step)?;
-            let time = meter.add(rank, lap, samples)?;
-            observe(Event::Step(Step { step, loss, samples, time }))?;
-            if step % epoch == 0 && step < steps {
+            if ends_epoch {
                 self.evaluate(rank, trainer, step, observe)?;
             }
         }
@@ -211,12 +216,13 @@ pub(super) fn start<B: Exchange>(
     data: &Dataset,
     schedule: &Schedule,
 ) -> Result<Start> {
-    let (device, kernels) = rank.backend.describe();
+    let Description { device, kernels, gpu } = rank.backend.describe();
     Ok(Start {
         pids: gather(rank.comm, std::process::id())?,
         parameters: model.parameters(),
         device,
         kernels,
+        gpu,
         samples: data.len(),
         classes: data.class_names().unwrap_or_default().to_vec(),
         steps: schedule.steps,

@@ -11,26 +11,35 @@ pub(super) struct Scorer<B: Exchange> {
     outputs: usize,
     classes: B::Buffer<u32>,
     values: B::Buffer<f32>,
+    inlets: (B::Inlet<u32>, B::Inlet<f32>),
     /// Whether the current batch's targets are in `classes`.
     by_class: bool,
     /// The loss and the number of right answers so far.
     tally: B::Buffer<f64>,
+    outlet: B::Outlet<f64>,
 }
 
 impl<B: Exchange> Scorer<B> {
     pub fn new(backend: &mut B, loss: Loss, outputs: usize, capacity: usize) -> Result<Self> {
         let (classes, values) = (backend.alloc(capacity)?, backend.alloc(capacity * outputs)?);
-        Ok(Self { loss, outputs, classes, values, by_class: false, tally: backend.alloc(2)? })
+        let inlets = (backend.inlet(capacity)?, backend.inlet(capacity * outputs)?);
+        let (tally, outlet) = (backend.alloc(2)?, backend.outlet(2)?);
+        Ok(Self { loss, outputs, classes, values, inlets, by_class: false, tally, outlet })
     }
 
     pub fn reset(&mut self, backend: &mut B) -> Result<()> {
-        backend.upload(&[0.0; 2], B::view_mut(&mut self.tally, 0..2))
+        backend.zero(B::view_mut(&mut self.tally, 0..2))
     }
 
     pub fn set_targets(&mut self, backend: &mut B, batch: &Batch) -> Result<()> {
-        self.by_class = !batch.classes.is_empty();
-        backend.upload(&batch.classes, B::view_mut(&mut self.classes, 0..batch.classes.len()))?;
-        backend.upload(&batch.values, B::view_mut(&mut self.values, 0..batch.values.len()))
+        let Batch { classes, values, .. } = batch;
+        self.by_class = !classes.is_empty();
+        if self.by_class {
+            let to = B::view_mut(&mut self.classes, 0..classes.len());
+            backend.send(&mut self.inlets.0, classes, to)
+        } else {
+            backend.send(&mut self.inlets.1, values, B::view_mut(&mut self.values, 0..values.len()))
+        }
     }
 
     /// Adds the network's current batch to a mean over `total` samples.
@@ -39,7 +48,7 @@ impl<B: Exchange> Scorer<B> {
         backend: &mut B,
         network: &Network<'_, B>,
         total: usize,
-        gradient: Option<B::ViewMut<'_, f32>>,
+        gradient: Option<B::ViewMut<'_, B::Float>>,
     ) -> Result<()> {
         let rows = network.rows();
         let objective = Objective::new(self.loss, rows, self.outputs)?.part_of(total)?;
@@ -57,16 +66,16 @@ impl<B: Exchange> Scorer<B> {
         )
     }
 
-    /// Queues the sum of all ranks' tallies.
+    /// Queues the sum of all ranks' tallies, and its copy to the host.
     pub fn combine(&mut self, rank: &mut Rank<'_, B>) -> Result<()> {
         rank.sum(B::view_mut(&mut self.tally, 0..2))?;
-        rank.finish_exchange()
+        rank.finish_exchange()?;
+        rank.backend.request(&mut self.outlet, B::view(&self.tally, 0..2))
     }
 
-    /// Waits for the tally.
-    pub fn read(&self, backend: &mut B) -> Result<Score> {
-        let mut tally = [0.0; 2];
-        backend.download(B::view(&self.tally, 0..2), &mut tally)?;
+    /// Waits for the oldest combined tally that has not been read.
+    pub fn read(&mut self) -> Result<Score> {
+        let tally = B::receive(&mut self.outlet)?;
         Ok(Score { loss: tally[0], correct: tally[1] })
     }
 }

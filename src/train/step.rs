@@ -24,6 +24,7 @@ impl<B: Exchange> Trainer<'_, B> {
     /// the device. A rank whose share is empty does all the same, over no rows.
     pub fn step(&mut self, rank: &mut Rank<'_, B>, step: u64, lr: f64) -> Result<usize> {
         let Self { network, learner, scorer, loader, parts, .. } = self;
+        rank.timeline.begin_step(&mut rank.backend)?;
         learner.begin_step(&mut rank.backend, step, lr)?;
         scorer.reset(&mut rank.backend)?;
         let mut samples = 0;
@@ -36,9 +37,11 @@ impl<B: Exchange> Trainer<'_, B> {
             learner.backward(rank, network, Part { first: part == 0, last: part + 1 == *parts })?;
         }
         scorer.combine(rank)?;
+        rank.timeline.end_step(&mut rank.backend)?;
         Ok(samples)
     }
 
+    /// Every step's loss must have been read.
     pub fn evaluate(
         &mut self,
         rank: &mut Rank<'_, B>,
@@ -57,9 +60,7 @@ impl<B: Exchange> Trainer<'_, B> {
             rank.comm.barrier()?;
         }
         scorer.combine(rank)?;
-        let score = scorer.read(&mut rank.backend)?;
-        // Evaluation is no part of the next step's time.
-        rank.timeline.take(&mut rank.backend)?;
+        let score = scorer.read()?;
         Ok(Evaluation {
             step,
             loss: score.loss,

@@ -17,6 +17,11 @@ fn wrong_flags() {
         ("--threads 0", "threads must be from 1"),
         ("--timeout 0", "seconds above 0"),
         ("--device cuda", "--device cpu"),
+        ("--device gpu", "cuda:N"),
+        ("--device cuda:-1", "cuda:N"),
+        ("--dtype f16", "bf16"),
+        ("--dtype bf16 --device cpu", "--dtype f32"),
+        ("--dtype bf16", "--dtype f32"),
         ("--bach 3", "--bach"),
     ] {
         place.refuses(&format!("{TRAIN} {flags}"), &[words]);
@@ -173,7 +178,8 @@ fn a_limit_on_address_space_counts_as_the_memory_there_is() {
         ("--model targets.toml --batch 1024", "activations"),
         ("--model peers.toml --ranks 4", "fewer ranks"),
     ] {
-        let script = format!("ulimit -v 1800000 && exec \"$0\" train --threads 1 {flags}");
+        let script =
+            format!("ulimit -v 1800000 && exec \"$0\" train --device cpu --threads 1 {flags}");
         let mut shell = std::process::Command::new("sh");
         shell.args(["-c", &script, env!("CARGO_BIN_EXE_gradwire")]).current_dir(place.path(""));
         let output = shell.output().unwrap();

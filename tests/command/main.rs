@@ -101,6 +101,8 @@ impl Place {
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gradwire"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        // These tests are of the CPU, even where a GPU would be the default.
+        command.env("CUDA_VISIBLE_DEVICES", "");
         command
     }
 

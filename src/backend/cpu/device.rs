@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Cpu;
 use crate::Result;
-use crate::backend::{Backend, Labels, Stream};
+use crate::backend::{Backend, Description, Labels, Stream};
 use crate::ops::{
     Activation, Conv2d, Gradients, Linear, Objective, Optimizer, Parameters, Saved, Targets,
 };
@@ -13,18 +13,23 @@ use crate::sys::memory::Pages;
 use crate::tensor::Element;
 
 impl Backend for Cpu<'static> {
+    const LEAD: usize = 0;
+
+    type Float = f32;
     /// Private pages, or memory that other ranks can read.
     type Buffer<T: Element> = Box<dyn DerefMut<Target = [T]>>;
     type View<'a, T: Element> = &'a [T];
     type ViewMut<'a, T: Element> = &'a mut [T];
     type Event = Instant;
+    type Inlet<T: Element> = ();
+    type Outlet<T: Element> = Vec<T>;
 
-    fn describe(&self) -> (&'static str, String) {
-        ("cpu", self.instruction_set().to_string())
+    fn describe(&self) -> Description {
+        Description { device: "cpu", kernels: self.instruction_set().to_string(), gpu: None }
     }
 
-    fn free_memory(&self) -> Option<u64> {
-        Cpu::free_memory()
+    fn own_memory(&self) -> Result<Option<u64>> {
+        Ok(None)
     }
 
     fn alloc<T: Element>(&mut self, len: usize) -> Result<Self::Buffer<T>> {
@@ -46,6 +51,11 @@ impl Backend for Cpu<'static> {
         view.split_at_mut(at)
     }
 
+    fn zero<T: Element>(&mut self, data: &mut [T]) -> Result<()> {
+        data.fill(T::zeroed());
+        Ok(())
+    }
+
     fn upload<T: Element>(&mut self, from: &[T], to: &mut [T]) -> Result<()> {
         to.copy_from_slice(from);
         Ok(())
@@ -53,6 +63,31 @@ impl Backend for Cpu<'static> {
 
     fn download<T: Element>(&mut self, from: &[T], to: &mut [T]) -> Result<()> {
         self.upload(from, to)
+    }
+
+    fn inlet<T: Element>(&mut self, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn send<T: Element>(&mut self, _: &mut (), from: &[T], to: &mut [T]) -> Result<()> {
+        self.upload(from, to)
+    }
+
+    fn send_samples(&mut self, _: &mut (), from: &[f32], to: &mut [f32]) -> Result<()> {
+        self.upload(from, to)
+    }
+
+    fn outlet<T: Element>(&mut self, len: usize) -> Result<Vec<T>> {
+        Ok(Vec::with_capacity(len))
+    }
+
+    fn request<T: Element>(&mut self, outlet: &mut Vec<T>, from: &[T]) -> Result<()> {
+        from.clone_into(outlet);
+        Ok(())
+    }
+
+    fn receive<T: Element>(outlet: &mut Vec<T>) -> Result<&[T]> {
+        Ok(outlet)
     }
 
     fn event(&mut self) -> Result<Instant> {

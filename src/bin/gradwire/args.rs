@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use gradwire::comm::{Algorithm, Communicator, Config};
 use gradwire::nn::{Model, OptimizerKind};
-use gradwire::train::{PredictOptions, TrainOptions};
+use gradwire::train::{Device, Precision, PredictOptions, TrainOptions};
 
 use crate::launch::{self, Failure};
 
@@ -106,6 +106,7 @@ impl Train {
         options.init.clone_from(&self.init);
         options.save.clone_from(&self.save);
         options.threads = self.group.threads;
+        (options.device, options.precision) = (self.group.device, self.group.dtype);
         let settings = &mut options.settings;
         settings.steps = self.steps;
         settings.epochs = self.epochs;
@@ -149,6 +150,7 @@ impl Predict {
         let mut options = PredictOptions::new(&self.init, &self.data, &self.out);
         options.batch = self.batch;
         options.threads = self.group.threads;
+        (options.device, options.precision) = (self.group.device, self.group.dtype);
         options
     }
 }
@@ -195,12 +197,12 @@ pub struct Group {
     /// Each rank's threads [default: a fair share of the cores]
     #[arg(long, global = true, value_name = "N")]
     pub threads: Option<usize>,
-    /// Where kernels run
-    #[arg(long, global = true, value_enum, default_value_t = Device::Cpu)]
-    device: Device,
-    /// The type of activations. On the CPU, tf32 means f32
-    #[arg(long, global = true, value_parser = ["f32", "tf32"], default_value = "f32")]
-    dtype: String,
+    /// auto, cpu, cuda or cuda:N. auto is cuda where it is built in and a GPU is present
+    #[arg(long, global = true, value_name = "NAME", default_value_t = Device::Auto)]
+    pub device: Device,
+    /// f32, tf32 or bf16. On the CPU, tf32 means f32 and there is no bf16
+    #[arg(long, global = true, value_name = "TYPE", default_value_t = Precision::F32)]
+    pub dtype: Precision,
     /// How an all-reduce moves its data: auto, ring, tree or one-shot
     #[arg(long, global = true, value_name = "NAME", default_value_t = Algorithm::Auto)]
     algorithm: Algorithm,
@@ -213,13 +215,6 @@ pub struct Group {
     /// Write JSON Lines to standard output
     #[arg(long, global = true, help_heading = None)]
     json: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Device {
-    Cpu,
-    #[value(hide = true)]
-    Cuda,
 }
 
 impl Group {
@@ -241,11 +236,6 @@ impl Group {
         &self,
         job: impl FnOnce(&mut Communicator) -> gradwire::Result<()>,
     ) -> Result<(), Failure> {
-        if self.device == Device::Cuda {
-            let message =
-                "this build of gradwire has no CUDA back end; use --device cpu".to_owned();
-            return Err(Failure { status: 2, message });
-        }
         let mut config = Config::default();
         config.algorithm = self.algorithm;
         config.timeout = self.timeout.unwrap_or(config.timeout);

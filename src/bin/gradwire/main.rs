@@ -40,7 +40,7 @@ fn run(command: Command, output: Output) -> Result<(), Failure> {
             let (model, options) = (args.group.model(&args.model)?, args.options());
             options.save.as_deref().map_or(Ok(()), output::check_apart)?;
             args.group.launch(|comm| {
-                let mut reporter = Reporter::new(output, comm);
+                let mut reporter = Reporter::new(output, comm, options.precision);
                 reporter.generated = options.data.is_none();
                 let summary = train(&model, &options, comm, |event| reporter.event(event))?;
                 reporter.trained(&summary, options.save.as_deref())
@@ -50,7 +50,7 @@ fn run(command: Command, output: Output) -> Result<(), Failure> {
             let (model, options) = (args.group.model(&args.model)?, args.options());
             output::check_apart(&options.out)?;
             args.group.launch(|comm| {
-                let mut reporter = Reporter::new(output, comm);
+                let mut reporter = Reporter::new(output, comm, options.precision);
                 let prediction = predict(&model, &options, comm, |event| reporter.event(event))?;
                 reporter.predicted(&prediction, &options.out)
             })

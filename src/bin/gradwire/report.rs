@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use gradwire::Result;
 use gradwire::comm::Communicator;
-use gradwire::train::{Evaluation, Event, Prediction, Start, Step, Summary};
+use gradwire::train::{Evaluation, Event, Precision, Prediction, Start, Step, Summary};
 use indicatif::{
     DecimalBytes, HumanCount, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle,
 };
@@ -24,6 +24,7 @@ const CLASSES_SHOWN: usize = 12;
 /// Rank 0 reports, and the others' reporters do nothing.
 pub struct Reporter {
     output: Option<Output>,
+    precision: Precision,
     /// Whether the samples are the generated task's.
     pub generated: bool,
     bar: ProgressBar,
@@ -34,12 +35,20 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(output: Output, comm: &Communicator) -> Self {
+    pub fn new(output: Output, comm: &Communicator, precision: Precision) -> Self {
         let style = ProgressStyle::with_template("{bar:20} {pos}/{len}  {wide_msg}")
             .expect("a fixed template");
         let output = (comm.rank() == 0).then_some(output);
         let bar = ProgressBar::hidden().with_style(style);
-        Self { output, generated: false, bar, start: None, logged: None, recent: [0.0; 3] }
+        Self {
+            output,
+            precision,
+            generated: false,
+            bar,
+            start: None,
+            logged: None,
+            recent: [0.0; 3],
+        }
     }
 
     pub fn event(&mut self, event: Event<'_>) -> Result<()> {
@@ -72,11 +81,17 @@ impl Reporter {
     }
 
     fn begin(&mut self, output: Output, start: &Start) -> Result<()> {
-        let Start { pids, parameters, device, kernels, samples, classes, .. } = start;
-        let line = json!({
+        let Start { pids, parameters, device, kernels, gpu, samples, classes, .. } = start;
+        let mut line = json!({
             "event": "start", "pids": pids, "parameters": parameters, "device": device,
-            "kernels": kernels, "samples": samples, "steps": start.steps,
+            "kernels": kernels, "dtype": self.precision.to_string(), "samples": samples,
+            "steps": start.steps,
         });
+        let mut kernels = kernels.clone();
+        if let Some(gpu) = gpu {
+            line["gpu"] = gpu.as_str().into();
+            kernels = format!("{}, {kernels}, {}", printable(gpu), self.precision);
+        }
         let mut text = format!(
             "{}, {}, {} on {device} ({kernels})",
             count(*parameters, "parameter"),
