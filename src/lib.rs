@@ -3,6 +3,7 @@
 //! | to | use | feature |
 //! |---|---|---|
 //! | run a kernel on your own slices | [`Cpu`], with a description from [`ops`] | none |
+//! | run a kernel on a GPU | `cuda::Gpu`, with the same descriptions | `cuda` |
 //! | sum or share buffers between ranks | [`comm::Communicator`] | none |
 //! | train a model file on a dataset | `nn::Model` and `train::train` | `train` |
 //!
@@ -41,6 +42,8 @@ mod random;
 pub mod train;
 
 pub use backend::cpu::{Cpu, InstructionSet};
+#[cfg(feature = "cuda")]
+pub use backend::cuda;
 pub use error::{Error, ErrorKind, Result};
 
 #[cfg(doctest)]

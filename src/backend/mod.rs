@@ -1,6 +1,8 @@
 //! The kernels, and the [`Backend`] trait through which the trainer runs them on any device.
 
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 #[cfg(feature = "train")]
 mod traits;
 

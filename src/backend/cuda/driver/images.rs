@@ -1,0 +1,107 @@
+//! The compiled kernels that this build holds, and which drivers and GPUs can run them.
+
+use std::collections::HashMap;
+
+use cust::module::Module;
+use cust::sys::CUfunc_st;
+
+use super::Handle;
+use super::status::Status;
+use crate::error::ensure;
+use crate::{Error, Result};
+
+/// One file of kernels.
+struct Image {
+    fatbin: &'static [u8],
+    /// The kernels' names in each version of PTX, and in the machine code that is made from it.
+    kernels: &'static [(u32, &'static [&'static str])],
+}
+
+/// Embeds a fatbin in the section where cuobjdump and profilers look for it.
+#[allow(unused_macros, reason = "a build for documentation embeds nothing")]
+macro_rules! embed {
+    ($path:literal) => {{
+        #[repr(C, align(8))]
+        struct Aligned([u8; include_bytes!($path).len()]);
+        #[unsafe(link_section = ".nv_fatbin")]
+        static FATBIN: Aligned = Aligned(*include_bytes!($path));
+        &FATBIN.0
+    }};
+}
+
+// Defines TOOLKIT, MACHINE_CODES and IMAGES.
+include!(concat!(env!("OUT_DIR"), "/images.rs"));
+
+/// The version of PTX that serves an architecture, as in build/architectures.rs.
+fn ptx_for(architecture: u32) -> Option<u32> {
+    [80, 75].into_iter().find(|&ptx| ptx <= architecture)
+}
+
+/// Refuses a driver of an older major version than the toolkit that made the kernels.
+pub(super) fn check_driver((major, minor): (u32, u32)) -> Result<()> {
+    let (built, built_minor) = TOOLKIT;
+    let release = match built {
+        12 => "525 or later",
+        13 => "580 or later",
+        _ => "the newest release",
+    };
+    let or_rebuild = if major >= 12 {
+        format!(", or build again with a CUDA {major} toolkit")
+    } else {
+        String::new()
+    };
+    ensure!(
+        major >= built,
+        "the NVIDIA driver is too old: it supports CUDA {major}.{minor}, and gradwire was built \
+         with CUDA {built}.{built_minor}; update the driver to {release}{or_rebuild}"
+    );
+    Ok(())
+}
+
+/// The version of PTX for a GPU of this compute capability, if this build has it.
+pub(super) fn choose_ptx((major, minor): (u32, u32)) -> Result<u32> {
+    let architecture = major * 10 + minor;
+    let ptx = ptx_for(architecture).ok_or_else(|| {
+        Error::input(format!(
+            "compute capability {major}.{minor} is not supported; use a GPU of 7.5 (Turing) or \
+             later, or the CPU"
+        ))
+    })?;
+    ensure!(
+        MACHINE_CODES.iter().any(|&code| ptx_for(code) == Some(ptx)),
+        "this build has no kernels for compute capability {major}.{minor}, only for \
+         {MACHINE_CODES:?}; build again without GRADWIRE_CUDA_ARCHS, or with {architecture} in it"
+    );
+    Ok(ptx)
+}
+
+/// Every kernel, loaded into a context, which must be current when this is made and dropped.
+#[derive(Default)]
+pub(super) struct Kernels {
+    functions: HashMap<&'static str, Handle<CUfunc_st>>,
+    modules: Vec<Module>,
+}
+
+impl Kernels {
+    /// Looks up each function now. The driver would else load it at its first launch, which waits
+    /// for running kernels.
+    pub fn load(ptx: u32) -> Result<Self> {
+        let mut kernels = Self::default();
+        for image in IMAGES {
+            let found = image.kernels.iter().find(|(version, _)| *version == ptx);
+            let Some((_, names @ [_, ..])) = found else { continue };
+            let module = Module::from_fatbin(image.fatbin, &[]).to("load the kernels")?;
+            for name in *names {
+                let function = module.get_function(name).to(format_args!("load kernel {name}"))?;
+                kernels.functions.insert(name, Handle(function.to_raw()));
+            }
+            kernels.modules.push(module);
+        }
+        Ok(kernels)
+    }
+
+    pub fn get(&self, name: &str) -> Result<*mut CUfunc_st> {
+        let missing = || Error::runtime(format!("this GPU has no kernel named {name}"));
+        self.functions.get(name).map(|function| function.0).ok_or_else(missing)
+    }
+}

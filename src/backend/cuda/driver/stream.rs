@@ -1,0 +1,218 @@
+//! A queue of work: its order among other streams, and launches.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+use cust::sys::{self, CUevent_flags, CUstream, CUstream_flags, CUstream_st};
+
+use super::allocation::Allocation;
+use super::status::Status;
+use super::timeline::{Moment, RawEvent, Timeline};
+use super::{Device, Event, Handle, View, ViewMut};
+use crate::Result;
+use crate::tensor::Element;
+
+/// A queue of work on one GPU, which runs in order while the host goes on. Made by
+/// [`Device::stream`]. Dropping it does not cancel its work.
+pub struct Stream {
+    device: Device,
+    handle: Handle<CUstream_st>,
+    /// False if it is adopted.
+    owned: bool,
+    /// The epoch that new work belongs to.
+    now: Moment,
+    /// The latest event of each other stream that this one has waited for.
+    awaited: Vec<Moment>,
+    /// What the next launch uses, kept from being freed before it is queued.
+    operands: Vec<Arc<Allocation>>,
+}
+
+/// The size of a launch, in one dimension.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Launch {
+    pub blocks: u32,
+    pub threads: u32,
+}
+
+impl Stream {
+    pub(super) fn create(device: &Device) -> Result<Self> {
+        let _scope = device.enter()?;
+        let marker = RawEvent::create(device, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        let mut handle = ptr::null_mut();
+        // SAFETY: this only writes `handle`.
+        unsafe { sys::cuStreamCreate(&mut handle, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }
+            .to("create a stream")?;
+        Ok(Self::over(marker, handle, true))
+    }
+
+    /// Adopts a `CUstream` or `cudaStream_t` that other code has made. Null is CUDA's default
+    /// stream. Dropping the result neither destroys the stream nor waits for it.
+    ///
+    /// # Safety
+    ///
+    /// `handle` is a stream of the device's primary context, and stays so until the result is
+    /// dropped. It is not `CU_STREAM_PER_THREAD`, which means another stream on each thread.
+    pub unsafe fn from_raw(device: &Device, handle: *mut c_void) -> Result<Self> {
+        let marker = RawEvent::create(device, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        Ok(Self::over(marker, handle.cast(), false))
+    }
+
+    fn over(marker: RawEvent, handle: CUstream, owned: bool) -> Self {
+        Self {
+            device: marker.device.clone(),
+            handle: Handle(handle),
+            owned,
+            now: Timeline::begin(marker, handle),
+            awaited: Vec::new(),
+            operands: Vec::new(),
+        }
+    }
+
+    /// The GPU that runs it.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The `CUstream`, on which other code may queue its own work.
+    pub fn as_raw(&self) -> *mut c_void {
+        self.handle().cast()
+    }
+
+    /// Sets the event after all the work that is queued so far.
+    pub fn record(&mut self, event: &mut Event) -> Result<()> {
+        self.device.check_owns("event", &event.raw.device)?;
+        let _scope = self.device.enter()?;
+        // SAFETY: the stream and the event belong to the current context.
+        unsafe { event.raw.record(self.handle()) }?;
+        event.moment = Some(self.now.clone());
+        self.now.epoch += 1;
+        Ok(())
+    }
+
+    /// Holds later work until the event, as it is now recorded, is reached. The host does not
+    /// wait. The event may be another GPU's.
+    pub fn wait(&mut self, event: &Event) -> Result<()> {
+        let Some(moment) = event.pending().filter(|moment| !self.follows(moment)) else {
+            return Ok(());
+        };
+        let _scope = self.device.enter()?;
+        self.wait_for(&event.raw)?;
+        self.awaited.retain(|old| !old.shares_stream_with(moment) && !old.timeline.is_closed());
+        self.awaited.push(moment.clone());
+        Ok(())
+    }
+
+    /// Waits until all the work that is queued has finished.
+    pub fn synchronize(&mut self) -> Result<()> {
+        let _scope = self.device.enter()?;
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { sys::cuStreamSynchronize(self.handle()) }.to("finish the GPU's work")?;
+        self.now.note_passed();
+        self.now.epoch += 1;
+        self.operands.clear();
+        Ok(())
+    }
+
+    /// The address of what the next launch reads.
+    pub(crate) fn input<T: Element>(&mut self, view: View<'_, T>) -> Result<u64> {
+        self.will_read(view)?;
+        self.hold(view.allocation);
+        Ok(view.address())
+    }
+
+    /// The address of what the next launch writes, and may read.
+    pub(crate) fn output<T: Element>(&mut self, view: &ViewMut<'_, T>) -> Result<u64> {
+        self.will_write(view)?;
+        self.hold(view.as_view().allocation);
+        Ok(view.address())
+    }
+
+    /// Queues a kernel, unless it has no blocks.
+    ///
+    /// # Safety
+    ///
+    /// `P` is the kernel's one parameter. The kernel touches only memory whose address came from
+    /// [`Self::input`] or, if it writes there, [`Self::output`]; and since then, the stream has
+    /// done nothing but launch kernels.
+    pub(crate) unsafe fn launch<P: Copy>(
+        &mut self,
+        name: &str,
+        Launch { blocks, threads }: Launch,
+        params: &P,
+    ) -> Result<()> {
+        let function = self.device.kernels().get(name)?;
+        if blocks > 0 {
+            let _scope = self.device.enter()?;
+            let mut list = [ptr::from_ref(params).cast_mut().cast::<c_void>()];
+            let (stream, list, extra) = (self.handle(), list.as_mut_ptr(), ptr::null_mut());
+            // SAFETY: the caller's promise. The driver copies the parameter before it returns.
+            unsafe {
+                sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, list, extra)
+            }
+            .to(format_args!("launch kernel {name}"))?;
+        }
+        self.operands.clear();
+        Ok(())
+    }
+
+    pub(super) fn handle(&self) -> CUstream {
+        self.handle.0
+    }
+
+    /// Orders the next work after other streams' writes to the view's buffer.
+    pub(super) fn will_read<T: Element>(&self, view: View<'_, T>) -> Result<()> {
+        self.device.check_owns("buffer", &view.allocation.device)?;
+        view.allocation.read(&self.now, |earlier| self.follow(earlier))
+    }
+
+    /// Orders the next work after other streams' uses of the view's buffer.
+    pub(super) fn will_write<T: Element>(&self, view: &ViewMut<'_, T>) -> Result<()> {
+        let allocation = view.as_view().allocation;
+        self.device.check_owns("buffer", &allocation.device)?;
+        allocation.write(&self.now, |earlier| self.follow(earlier))
+    }
+
+    /// Whether new work is already sure to run after this moment.
+    fn follows(&self, moment: &Moment) -> bool {
+        let covers =
+            |known: &Moment| known.shares_stream_with(moment) && known.epoch >= moment.epoch;
+        moment.has_passed() || covers(&self.now) || self.awaited.iter().any(covers)
+    }
+
+    fn follow(&self, moment: &Moment) -> Result<()> {
+        if self.follows(moment) {
+            return Ok(());
+        }
+        let _scope = self.device.enter()?;
+        self.wait_for(moment.timeline.mark()?)
+    }
+
+    fn wait_for(&self, event: &RawEvent) -> Result<()> {
+        // SAFETY: the stream and the event both live.
+        unsafe { sys::cuStreamWaitEvent(self.handle(), event.handle(), 0) }.to("wait for an event")
+    }
+
+    fn hold(&mut self, allocation: &Arc<Allocation>) {
+        if !self.operands.iter().any(|held| Arc::ptr_eq(held, allocation)) {
+            self.operands.push(Arc::clone(allocation));
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let _scope = self.device.enter();
+        self.now.timeline.close();
+        if self.owned {
+            // SAFETY: nothing has the handle any more, and the driver lets queued work finish.
+            unsafe { sys::cuStreamDestroy_v2(self.handle()) };
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Stream {:?} on {:?}", self.handle(), self.device)
+    }
+}
