@@ -4,6 +4,7 @@
 //! [`Counters`] or a [`Fault`]. The `driver` module puts CUDA's driver API in front of them.
 
 mod counters;
+mod driver;
 mod fault;
 mod kernel;
 mod launch;

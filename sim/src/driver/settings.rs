@@ -1,0 +1,88 @@
+//! The machine to simulate, as `scripts/simulate` describes it in `GRADWIRE_SIM_*`.
+
+use std::ops::RangeInclusive;
+
+/// A major and a minor number.
+pub type Version = (u32, u32);
+
+/// What differs between compute capabilities.
+#[derive(Clone, Copy, Debug)]
+pub struct Architecture {
+    /// Such as 86, for 8.6.
+    pub number: u32,
+    /// The most shared memory that a block can opt in to, in KiB.
+    pub most_shared_kib: usize,
+    pub threads_per_multiprocessor: usize,
+    /// Those of a common GPU of this kind.
+    pub multiprocessors: usize,
+}
+
+impl Architecture {
+    fn of((major, minor): Version) -> Option<Self> {
+        let (most_shared_kib, threads_per_multiprocessor, multiprocessors) = match (major, minor) {
+            // Too old for gradwire, which must say so.
+            (7, 0) => (96, 2048, 80),
+            (7, 5) => (64, 1024, 40),
+            (8, 0) => (163, 2048, 108),
+            (8, 6) => (99, 1536, 82),
+            (8, 9) => (99, 1536, 128),
+            (9, 0) => (227, 2048, 132),
+            (10, 0) => (227, 2048, 148),
+            (12, 0) => (99, 1536, 170),
+            _ => return None,
+        };
+        let number = 10 * major + minor;
+        Some(Self { number, most_shared_kib, threads_per_multiprocessor, multiprocessors })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub gpus: usize,
+    pub architecture: Architecture,
+    /// The bytes of each GPU.
+    pub memory: usize,
+    /// The CUDA version that the driver supports.
+    pub driver: Version,
+    /// Launches are checked but not run, and device memory holds no data.
+    pub launch_only: bool,
+}
+
+impl Settings {
+    pub fn from_env() -> Result<Self, String> {
+        let variable = |name: &str| std::env::var_os(format!("GRADWIRE_SIM_{name}"));
+        Self::read(|name| variable(name).map(|value| value.to_string_lossy().into_owned()))
+    }
+
+    /// Reads settings by their names, which lack the prefix.
+    pub fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+        let invalid = |name: &str, wanted: &str| {
+            let given = variable(name).unwrap_or_default();
+            format!("GRADWIRE_SIM_{name} is {given:?}, but must be {wanted}")
+        };
+        let number = |name: &str, default: usize, range: RangeInclusive<usize>| {
+            let wanted = format!("a number from {} to {}", range.start(), range.end());
+            let number = variable(name).map_or(Some(default), |text| text.parse().ok());
+            number.filter(|number| range.contains(number)).ok_or_else(|| invalid(name, &wanted))
+        };
+        let version = |name: &str, default: Version| {
+            variable(name).map_or(Some(default), |text| {
+                let (major, minor) = text.split_once('.')?;
+                Some((major.parse::<u8>().ok()?.into(), minor.parse::<u8>().ok()?.into()))
+            })
+        };
+        let mut architecture = version("CAPABILITY", (8, 0))
+            .and_then(Architecture::of)
+            .ok_or_else(|| invalid("CAPABILITY", "7.0, 7.5, 8.0, 8.6, 8.9, 9.0, 10.0 or 12.0"))?;
+        architecture.multiprocessors =
+            number("MULTIPROCESSORS", architecture.multiprocessors, 1..=1024)?;
+        Ok(Self {
+            gpus: number("GPUS", 1, 0..=64)?,
+            architecture,
+            memory: number("MEMORY", 16 << 30, 0..=1 << 40)?,
+            driver: version("DRIVER", (13, 0))
+                .ok_or_else(|| invalid("DRIVER", "a CUDA version, such as 12.4"))?,
+            launch_only: number("LAUNCH_ONLY", 0, 0..=1)? == 1,
+        })
+    }
+}
