@@ -17,6 +17,9 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 
 pub fn build() -> Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
+    // For tests/cuda_build, which runs this program on kernels of its own.
+    println!("cargo::rustc-env=GRADWIRE_BUILD_SCRIPT={}", env::current_exe()?.display());
+    println!("cargo::rustc-env=GRADWIRE_TARGET={}", env::var("TARGET")?);
     // docs.rs has no toolkit, and links nothing.
     if variable("DOCS_RS").is_some() {
         return Ok(fs::write(out.join("images.rs"), table((0, 0), &[], &[]))?);

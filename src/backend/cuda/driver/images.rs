@@ -38,8 +38,14 @@ fn ptx_for(architecture: u32) -> Option<u32> {
 }
 
 /// Refuses a driver of an older major version than the toolkit that made the kernels.
-pub(super) fn check_driver((major, minor): (u32, u32)) -> Result<()> {
-    let (built, built_minor) = TOOLKIT;
+pub(super) fn check_driver(version: (u32, u32)) -> Result<()> {
+    check_driver_against(version, TOOLKIT)
+}
+
+fn check_driver_against(
+    (major, minor): (u32, u32),
+    (built, built_minor): (u32, u32),
+) -> Result<()> {
     let release = match built {
         12 => "525 or later",
         13 => "580 or later",
@@ -59,7 +65,11 @@ pub(super) fn check_driver((major, minor): (u32, u32)) -> Result<()> {
 }
 
 /// The version of PTX for a GPU of this compute capability, if this build has it.
-pub(super) fn choose_ptx((major, minor): (u32, u32)) -> Result<u32> {
+pub(super) fn choose_ptx(capability: (u32, u32)) -> Result<u32> {
+    choose_ptx_among(capability, MACHINE_CODES)
+}
+
+fn choose_ptx_among((major, minor): (u32, u32), built: &[u32]) -> Result<u32> {
     let architecture = major * 10 + minor;
     let ptx = ptx_for(architecture).ok_or_else(|| {
         Error::input(format!(
@@ -68,9 +78,9 @@ pub(super) fn choose_ptx((major, minor): (u32, u32)) -> Result<u32> {
         ))
     })?;
     ensure!(
-        MACHINE_CODES.iter().any(|&code| ptx_for(code) == Some(ptx)),
+        built.iter().any(|&code| ptx_for(code) == Some(ptx)),
         "this build has no kernels for compute capability {major}.{minor}, only for \
-         {MACHINE_CODES:?}; build again without GRADWIRE_CUDA_ARCHS, or with {architecture} in it"
+         {built:?}; build again without GRADWIRE_CUDA_ARCHS, or with {architecture} in it"
     );
     Ok(ptx)
 }
@@ -103,5 +113,30 @@ impl Kernels {
     pub fn get(&self, name: &str) -> Result<*mut CUfunc_st> {
         let missing = || Error::runtime(format!("this GPU has no kernel named {name}"));
         self.functions.get(name).map(|function| function.0).ok_or_else(missing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_driver_needs_the_toolkits_major_version() {
+        check_driver_against((12, 0), (12, 8)).unwrap();
+        check_driver_against((13, 0), (12, 4)).unwrap();
+        let message = check_driver_against((12, 8), (13, 0)).unwrap_err().to_string();
+        assert!(message.ends_with("580 or later, or build again with a CUDA 12 toolkit"));
+        let message = check_driver_against((11, 8), (12, 4)).unwrap_err().to_string();
+        assert!(message.ends_with("525 or later"));
+    }
+
+    #[test]
+    fn a_gpu_needs_its_own_version_of_ptx() {
+        assert_eq!(choose_ptx_among((7, 5), &[75, 80]).unwrap(), 75);
+        assert_eq!(choose_ptx_among((12, 1), &[75, 80]).unwrap(), 80);
+        for (capability, built, cure) in [((7, 5), 80, "with 75 in it"), ((8, 6), 75, "with 86")] {
+            let message = choose_ptx_among(capability, &[built]).unwrap_err().to_string();
+            assert!(message.contains("GRADWIRE_CUDA_ARCHS") && message.contains(cure), "{message}");
+        }
     }
 }
