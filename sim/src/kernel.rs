@@ -1,7 +1,9 @@
 //! One kernel: its signature, its limits, and running it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use crate::decode::decode;
+use crate::program::Program;
 use crate::ptx::{Declaration, integer};
 use crate::{Counters, Fault, FaultKind, Launch, Memory};
 
@@ -25,6 +27,7 @@ pub struct Kernel {
     most_threads: Option<u64>,
     required_block: Option<[u32; 3]>,
     source: Source,
+    program: OnceLock<Result<Program, Fault>>,
 }
 
 /// What decoding a kernel needs.
@@ -75,7 +78,14 @@ impl Kernel {
         }
         let source = Source { line, body: body.to_owned(), parameters: names, variables };
         let name = name.trim().to_owned();
-        Ok(Self { name, parameters, most_threads, required_block, source })
+        Ok(Self {
+            name,
+            parameters,
+            most_threads,
+            required_block,
+            source,
+            program: OnceLock::new(),
+        })
     }
 
     /// Its name.
@@ -100,7 +110,7 @@ impl Kernel {
 
     /// The bytes of shared memory that it declares. This decodes it.
     pub fn static_shared(&self) -> Result<usize, Fault> {
-        Err(self.blame(Fault::invalid_ptx(self.source.line, "no instruction can be decoded yet")))
+        Ok(self.program()?.layout.static_shared)
     }
 
     /// Checks that every instruction is known and that the launch is within all limits.
@@ -139,8 +149,12 @@ impl Kernel {
             let message = format!("{given} bytes of parameters, but the kernel takes {wanted}");
             return Err(self.blame(Fault::new(FaultKind::LaunchLimit, message)));
         }
-        let _ = memory;
-        Ok(Counters::default())
+        crate::run::run(self.program()?, launch, parameters, memory).map_err(|f| self.blame(f))
+    }
+
+    fn program(&self) -> Result<&Program, Fault> {
+        let decoded = self.program.get_or_init(|| decode(&self.source));
+        decoded.as_ref().map_err(|fault| self.blame(fault.clone()))
     }
 
     fn blame(&self, fault: Fault) -> Fault {

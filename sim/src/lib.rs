@@ -4,13 +4,20 @@
 //! [`Counters`] or a [`Fault`]. The `driver` module puts CUDA's driver API in front of them.
 
 mod counters;
+mod decode;
 mod driver;
 mod fault;
+mod flow;
 mod kernel;
 mod launch;
 mod memory;
 mod module;
+mod products;
+mod program;
 mod ptx;
+mod registers;
+mod rounding;
+mod run;
 
 pub use counters::{Counters, Loop, Site, Totals, Traffic};
 pub use fault::{Fault, FaultKind, Place};
