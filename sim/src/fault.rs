@@ -11,7 +11,7 @@ pub enum FaultKind {
     Misaligned,
     /// A read of global or shared memory that nothing has written.
     Uninitialized,
-    /// Two threads used the same shared bytes, one of them writing, with no barrier between.
+    /// Two threads used the same bytes, one of them writing, with no barrier between.
     Race,
     /// A barrier or warp-wide instruction that only some of its threads reach.
     DivergentBarrier,
@@ -33,7 +33,7 @@ impl fmt::Display for FaultKind {
             Self::OutOfBounds => "out-of-bounds access",
             Self::Misaligned => "misaligned access",
             Self::Uninitialized => "uninitialised read",
-            Self::Race => "shared-memory race",
+            Self::Race => "race",
             Self::DivergentBarrier => "divergent barrier",
             Self::Deadlock => "deadlock",
             Self::UnfinishedCopy => "asynchronous copy used before its wait",

@@ -177,12 +177,15 @@ impl Memory {
     }
 
     /// One thread's store of up to 16 bytes, which the caller has found to be aligned.
+    /// Says whether it changed them.
     #[inline]
-    pub(crate) fn store(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
+    pub(crate) fn store(&mut self, address: u64, bytes: &[u8]) -> Result<bool, Fault> {
         let (allocation, offset) = self.locate(address, bytes.len())?;
         allocation.written[offset / CHUNK] |= bits(offset, bytes.len());
-        allocation.bytes[offset..offset + bytes.len()].copy_from_slice(bytes);
-        Ok(())
+        let target = &mut allocation.bytes[offset..offset + bytes.len()];
+        let changed = target != bytes;
+        target.copy_from_slice(bytes);
+        Ok(changed)
     }
 
     fn overwrite(&mut self, address: u64, len: usize) -> Result<&mut [u8], Fault> {

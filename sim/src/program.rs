@@ -27,6 +27,20 @@ pub(crate) struct Program {
     pub layout: Layout,
 }
 
+impl Program {
+    /// The bytes of the smallest load or store that may reach a state space, up to 4.
+    pub fn smallest_access(&self, space: Space) -> usize {
+        let sizes =
+            self.instructions.iter().filter_map(|instruction| match &instruction.operation {
+                Operation::Load(access) | Operation::Store(access) => {
+                    access.space.is_none_or(|named| named == space).then(|| access.bytes())
+                }
+                _ => None,
+            });
+        sizes.fold(4, usize::min)
+    }
+}
+
 /// The storage that a kernel needs.
 #[derive(Default)]
 pub(crate) struct Layout {
@@ -99,6 +113,18 @@ pub(crate) struct Access {
     pub element: Type,
     /// One for each element of a vector.
     pub registers: Vec<Register>,
+    pub coherence: Coherence,
+}
+
+/// Which of the launch's stores to global memory an access may meet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Coherence {
+    /// None at all: `ld.global.nc`.
+    ReadOnly,
+    /// Those that a barrier or the thread's own program orders it with.
+    Ordered,
+    /// Any.
+    Volatile,
 }
 
 impl Access {

@@ -2,13 +2,13 @@
 
 use super::Result;
 use super::form::{Form, UNKNOWN};
-use crate::program::{Access, AsyncCopy, Operation, SourceBytes};
+use crate::program::{Access, AsyncCopy, Coherence, Operation, SourceBytes};
 use crate::ptx::Space;
 
 /// Modifiers that say only how an access uses the caches, which the simulator does not have.
 fn skip_cache_hints(form: &mut Form) {
     let is_hint = |word: &str| {
-        matches!(word, "nc" | "ca" | "cg" | "cs" | "lu" | "cv" | "wb" | "wt" | "volatile" | "weak")
+        matches!(word, "ca" | "cg" | "cs" | "lu" | "cv" | "wb" | "wt" | "weak")
             || matches!(word, "L2::64B" | "L2::128B" | "L2::256B")
             || word.starts_with("L1::")
     };
@@ -18,11 +18,25 @@ fn skip_cache_hints(form: &mut Form) {
 pub(super) fn load_or_store(form: &mut Form) -> Result<Operation> {
     skip_cache_hints(form);
     let (space, element) = (form.take_with(Space::parse), form.take_type()?);
+    let coherence = [("nc", Coherence::ReadOnly), ("volatile", Coherence::Volatile)];
+    let coherence = form.choose(&coherence).unwrap_or(Coherence::Ordered);
     let count = form.choose(&[("v2", 2), ("v4", 4)]).unwrap_or(1);
     let access = if form.name == "ld" {
-        Access { space, element, registers: form.destinations()?, address: form.address(space)? }
+        Access {
+            space,
+            element,
+            coherence,
+            registers: form.destinations()?,
+            address: form.address(space)?,
+        }
     } else {
-        Access { space, element, address: form.address(space)?, registers: form.sources()? }
+        Access {
+            space,
+            element,
+            coherence,
+            address: form.address(space)?,
+            registers: form.sources()?,
+        }
     };
     let too_narrow = element.bytes() == 8 && access.registers.iter().any(|register| !register.wide);
     if access.registers.len() != count || access.bytes() > 16 || too_narrow {

@@ -2,10 +2,10 @@
 
 use super::warp::Warp;
 use super::{Machine, Step, fault, traffic};
-use crate::program::{Access, Address, WINDOW_BITS, window};
+use crate::FaultKind;
+use crate::program::{Access, Address, Coherence, WINDOW_BITS, window};
 use crate::ptx::Space;
 use crate::registers::{Extension, LANES, Mask, Registers, each, first, lanes};
-use crate::{Fault, FaultKind};
 
 pub(super) type Addresses = [u64; LANES];
 
@@ -31,13 +31,14 @@ struct Request {
     space: Space,
     mask: Mask,
     addresses: Addresses,
+    coherence: Coherence,
 }
 
 impl Request {
     /// Takes out of `mask` the lanes whose addresses are in the same state space as the first's.
     #[inline]
     fn take(access: &Access, registers: &Registers, at: usize, mask: &mut Mask) -> Step<Self> {
-        let addresses = addresses(registers, access.address);
+        let (addresses, coherence) = (addresses(registers, access.address), access.coherence);
         check_alignment(&addresses, *mask, access.bytes())?;
         let start = addresses[first(*mask)] >> WINDOW_BITS << WINDOW_BITS;
         let windows: &[Space] = match access.space {
@@ -47,14 +48,14 @@ impl Request {
         };
         let inside = windows.iter().copied().find(|&space| window(space) == start);
         if let (Some(space), None) = (access.space, inside) {
-            return Ok(Self { at, space, mask: std::mem::take(mask), addresses });
+            return Ok(Self { at, space, mask: std::mem::take(mask), addresses, coherence });
         }
         let alike = lanes(*mask).filter(|&lane| (addresses[lane] ^ start) >> WINDOW_BITS == 0);
         let taken = alike.fold(0, |taken, lane| taken | 1 << lane);
         *mask &= !taken;
         let space = inside.unwrap_or(Space::Global);
         let addresses = addresses.map(|address| address.wrapping_sub(window(space)));
-        Ok(Self { at, space, mask: taken, addresses })
+        Ok(Self { at, space, mask: taken, addresses, coherence })
     }
 }
 
@@ -106,18 +107,21 @@ impl Machine<'_> {
     }
 
     fn read<const N: usize>(&mut self, warp: &Warp, request: &Request, data: &mut Data) -> Step {
-        let Request { at, space, mask, ref addresses } = *request;
+        let Request { at, space, mask, ref addresses, coherence } = *request;
         let data: &mut [[u8; 16]] = bytemuck::cast_slice_mut(data);
         match space {
             Space::Global => {
                 for lane in lanes(mask) {
-                    in_lane(lane, self.global.load(addresses[lane], &mut data[lane][..N]))?;
+                    self.global.load(lane, addresses[lane], &mut data[lane][..N])?;
                 }
+                let readers = (warp.first_thread, mask);
+                self.global.check_loads(&self.order, readers, addresses, N, coherence)?;
                 self.tally.traffic[at].global += traffic::sectors(addresses, mask, N);
             }
             Space::Shared => {
                 for lane in lanes(mask) {
-                    let bytes = self.shared.load::<N>(warp.first_thread + lane, addresses[lane])?;
+                    let thread = warp.first_thread + lane;
+                    let bytes = self.shared.load::<N>(&self.order, &[thread], addresses[lane])?;
                     data[lane][..N].copy_from_slice(&bytes);
                 }
                 self.tally.traffic[at].shared += traffic::passes::<N>(addresses, mask);
@@ -139,19 +143,26 @@ impl Machine<'_> {
     }
 
     fn write<const N: usize>(&mut self, warp: &mut Warp, request: &Request, data: &Data) -> Step {
-        let Request { at, space, mask, ref addresses } = *request;
+        let Request { at, space, mask, ref addresses, coherence } = *request;
         let bytes = |lane: usize| &bytemuck::bytes_of(&data[lane])[..N];
         match space {
             Space::Global => {
                 for lane in lanes(mask) {
-                    in_lane(lane, self.global.store(addresses[lane], bytes(lane)))?;
+                    let thread = warp.first_thread + lane;
+                    self.global.store(
+                        &self.order,
+                        thread,
+                        addresses[lane],
+                        bytes(lane),
+                        coherence,
+                    )?;
                 }
                 self.tally.traffic[at].global += traffic::sectors(addresses, mask, N);
             }
             Space::Shared => {
                 for lane in lanes(mask) {
                     let thread = warp.first_thread + lane;
-                    self.shared.store(thread, addresses[lane], bytes(lane), false)?;
+                    self.shared.store(&self.order, thread, addresses[lane], bytes(lane), false)?;
                 }
                 self.tally.traffic[at].shared += traffic::passes::<N>(addresses, mask);
             }
@@ -204,10 +215,4 @@ pub(super) fn check_alignment(addresses: &Addresses, mask: Mask, bytes: usize) -
         let message = format!("address {:#x} is not a multiple of {bytes}", addresses[lane]);
         fault(lane, FaultKind::Misaligned, message)
     })
-}
-
-/// Blames a lane for a fault in global memory.
-#[inline]
-pub(super) fn in_lane(lane: usize, outcome: Result<(), Fault>) -> Step {
-    outcome.or_else(|Fault { kind, message, .. }| fault(lane, kind, message))
 }

@@ -9,7 +9,9 @@ use crate::{Fault, FaultKind};
 impl Machine<'_> {
     pub(super) fn run_block(&mut self, warps: &mut [Warp]) -> Result<(), Fault> {
         self.trips = 0;
+        self.global.start_block();
         self.shared.clear();
+        self.order.clear();
         warps.iter_mut().for_each(Warp::restart);
         for &(register, preset) in &self.program.layout.presets {
             if let Preset::Block(axis) = preset {
@@ -58,7 +60,7 @@ impl Machine<'_> {
                 return fail(self, FaultKind::DivergentBarrier, absent);
             }
         }
-        if let Err(fault) = self.shared.synchronize_block() {
+        if let Err(fault) = self.order.synchronize_block() {
             return Err(self.locate(warp, path.at, *fault));
         }
         self.tally.executions[path.at] += warps.len() as u64;

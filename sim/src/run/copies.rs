@@ -1,11 +1,11 @@
 //! `cp.async`. The bytes move at once, but any use of them is a fault until the thread that
 //! started the copy has waited for it. Other threads need a barrier after that wait too.
 
-use super::access::{Addresses, addresses, check_alignment, in_lane};
+use super::access::{Addresses, addresses, check_alignment};
 use super::warp::Warp;
 use super::{Machine, Step, fault, traffic};
 use crate::FaultKind;
-use crate::program::{AsyncCopy, SourceBytes};
+use crate::program::{AsyncCopy, Coherence, SourceBytes};
 use crate::registers::{LANES, Mask, each, lanes};
 
 /// A warp's copies that have not been waited for.
@@ -72,16 +72,16 @@ impl Machine<'_> {
             let mut bytes = [0; N];
             match counts[lane] as usize {
                 0 => {}
-                count if count == N => in_lane(lane, self.global.load(from[lane], &mut bytes))?,
-                count if count < N => {
-                    in_lane(lane, self.global.load(from[lane], &mut bytes[..count]))?
-                }
+                count if count == N => self.global.load(lane, from[lane], &mut bytes)?,
+                count if count < N => self.global.load(lane, from[lane], &mut bytes[..count])?,
                 count => {
                     return fault(lane, FaultKind::Trap, format!("it reads {count} bytes of {N}"));
                 }
             }
-            self.shared.store(warp.first_thread + lane, to[lane], &bytes, true)?;
+            self.shared.store(&self.order, warp.first_thread + lane, to[lane], &bytes, true)?;
         }
+        let readers = (warp.first_thread, reading);
+        self.global.check_loads(&self.order, readers, &from, N, Coherence::Ordered)?;
         self.tally.traffic[at].global += traffic::sectors(&from, reading, N);
         self.tally.traffic[at].shared += traffic::passes::<N>(&to, mask);
         warp.copies.pending.push(Pending { mask, to, bytes: N, group: warp.copies.committed });
@@ -94,7 +94,12 @@ impl Machine<'_> {
         pending.retain_mut(|copy| {
             for lane in lanes(copy.mask & mask) {
                 if newest.is_none_or(|newest| committed[lane] - copy.group[lane] > newest) {
-                    self.shared.complete(warp.first_thread + lane, copy.to[lane], copy.bytes);
+                    self.shared.complete(
+                        &self.order,
+                        warp.first_thread + lane,
+                        copy.to[lane],
+                        copy.bytes,
+                    );
                     copy.mask &= !(1 << lane);
                 }
             }

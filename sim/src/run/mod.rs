@@ -4,6 +4,8 @@ mod access;
 mod block;
 mod collective;
 mod copies;
+mod global;
+mod order;
 mod shared;
 mod tally;
 mod traffic;
@@ -11,6 +13,8 @@ mod warp;
 
 use std::cell::RefCell;
 
+use self::global::Global;
+use self::order::Order;
 use self::shared::Shared;
 use self::tally::Tally;
 use self::warp::Warp;
@@ -42,8 +46,9 @@ struct Machine<'a> {
     program: &'a Program,
     launch: &'a Launch,
     parameters: &'a [u8],
-    global: &'a mut Memory,
+    global: Global<'a>,
     shared: Shared,
+    order: Order,
     tally: Tally,
     block: [u32; 3],
     /// Trips round any loop by all warps of this block.
@@ -54,11 +59,19 @@ pub(crate) fn run(
     program: &Program,
     launch: &Launch,
     parameters: &[u8],
-    global: &mut Memory,
+    memory: &mut Memory,
 ) -> Result<Counters, Fault> {
-    let (shared, tally) = (Shared::new(program, launch), Tally::new(program));
-    let mut machine =
-        Machine { program, launch, parameters, global, shared, tally, block: [0; 3], trips: 0 };
+    let mut machine = Machine {
+        program,
+        launch,
+        parameters,
+        global: Global::new(program, memory),
+        shared: Shared::new(program, launch),
+        order: Order::new(launch.threads() as usize),
+        tally: Tally::new(program),
+        block: [0; 3],
+        trips: 0,
+    };
     let mut warps: Vec<_> = (0..launch.threads() as usize)
         .step_by(LANES)
         .map(|first_thread| machine.new_warp(first_thread))

@@ -1,176 +1,167 @@
 //! A block's shared memory, and the record of accesses that finds races in it.
 //!
-//! Two accesses by different threads are ordered only by a barrier that both took part in: the
-//! block's, or `bar.warp.sync`. So a race is found whichever of the two happened to run first.
 //! Each cell remembers its last write and two reads: the last, and one by another thread, from
 //! another warp if there is one. No write can be ordered after both and yet race with a third
 //! read, unless it relies on warp barriers that leave some lanes out.
 
+use super::order::{NEVER, Order, PENDING, Stamp, THREAD, WARP};
 use super::{Step, fault};
-use crate::program::{Operation, Program, SHARED_BASE};
+use crate::program::{Program, SHARED_BASE};
 use crate::ptx::Space;
-use crate::registers::{LANES, Mask, lanes};
+use crate::registers::LANES;
 use crate::{FaultKind, Launch};
-
-/// An access: the time, which each barrier advances, above the thread's number.
-type Stamp = u32;
-const THREAD: Stamp = 1023;
-const WARP: Stamp = THREAD & !31;
-const TICK: Stamp = THREAD + 1;
-const NEVER: Stamp = 0;
-/// The time of a write by an asynchronous copy that has not been waited for.
-const PENDING: Stamp = !THREAD;
-
-#[derive(Clone, Copy, Default)]
-struct Cell {
-    write: Stamp,
-    last_read: Stamp,
-    other_read: Stamp,
-}
 
 pub(super) struct Shared {
     bytes: Vec<u8>,
-    cells: Vec<Cell>,
+    /// For each cell. The time of a copy that has not been waited for is `PENDING`.
+    writes: Vec<Stamp>,
+    last_reads: Vec<Stamp>,
+    other_reads: Vec<Stamp>,
     /// A cell has `1 << shift` bytes: as many as the kernel's smallest access.
     shift: u32,
-    order: Order,
 }
 
-/// Which accesses happened before which.
-struct Order {
-    now: Stamp,
-    /// The time of the block's last barrier.
-    barrier: Stamp,
-    /// For each thread, the time of its last warp barrier with each lane of its warp.
-    warp_barriers: Vec<[Stamp; LANES]>,
-}
-
-impl Order {
-    fn precedes(&self, earlier: Stamp, thread: Stamp) -> bool {
-        earlier < self.barrier
-            || earlier & THREAD == thread
-            || ((earlier ^ thread) & WARP == 0
-                && earlier < self.warp_barriers[thread as usize][earlier as usize % LANES])
-    }
-
-    fn tick(&mut self) -> Step<Stamp> {
-        self.now += TICK;
-        if self.now == PENDING {
-            let message = format!("the block is still going after {} barriers", PENDING / TICK);
-            return fault(0, FaultKind::Deadlock, message);
+/// Calls a method with the cells of an access. Their count is a constant, so that it vectorises.
+macro_rules! with_cells {
+    ($shared:ident.$method:ident($offset:expr, $len:expr $(, $argument:expr)*)) => {
+        match $shared.shift {
+            2 => $shared.$method($offset / 4, $len / 4 $(, $argument)*),
+            1 => $shared.$method($offset / 2, $len / 2 $(, $argument)*),
+            _ => $shared.$method($offset, $len $(, $argument)*),
         }
-        Ok(self.now)
-    }
+    };
 }
 
 impl Shared {
     pub fn new(program: &Program, launch: &Launch) -> Self {
         let len = program.layout.dynamic_shared_offset + launch.dynamic_shared;
-        let sizes = program.instructions.iter().filter_map(|i| match &i.operation {
-            Operation::Load(access) | Operation::Store(access) => {
-                access.space.is_none_or(|space| space == Space::Shared).then(|| access.bytes())
-            }
-            _ => None,
-        });
-        let shift = sizes.fold(4, usize::min).ilog2();
-        let threads = if len == 0 { 0 } else { launch.threads() as usize };
-        let order =
-            Order { now: TICK, barrier: TICK, warp_barriers: vec![[NEVER; LANES]; threads] };
-        Self { bytes: vec![0; len], cells: vec![Cell::default(); len >> shift], shift, order }
+        let shift = program.smallest_access(Space::Shared).ilog2();
+        let [writes, last_reads, other_reads] = [(); 3].map(|()| vec![NEVER; len >> shift]);
+        Self { bytes: vec![0; len], writes, last_reads, other_reads, shift }
     }
 
     /// Readies it for the next block, with nothing written.
     pub fn clear(&mut self) {
-        self.cells.fill(Cell::default());
-        self.order.warp_barriers.fill([NEVER; LANES]);
-        (self.order.now, self.order.barrier) = (TICK, TICK);
-    }
-
-    pub fn synchronize_block(&mut self) -> Step {
-        self.order.barrier = self.order.tick()?;
-        Ok(())
-    }
-
-    /// Orders the accesses of each lane in `mask` with those of its `members`.
-    pub fn synchronize_warp(
-        &mut self,
-        first_thread: usize,
-        mask: Mask,
-        members: &[Mask; LANES],
-    ) -> Step {
-        let now = self.order.tick()?;
-        for lane in lanes(mask) {
-            if let Some(times) = self.order.warp_barriers.get_mut(first_thread + lane) {
-                lanes(members[lane]).for_each(|member| times[member] = now);
-            }
+        for stamps in [&mut self.writes, &mut self.last_reads, &mut self.other_reads] {
+            stamps.fill(NEVER);
         }
-        Ok(())
     }
 
-    /// One thread's aligned load.
+    /// An aligned load of the same bytes by each of `threads`.
     #[inline(always)]
-    pub fn load<const N: usize>(&mut self, thread: usize, address: u64) -> Step<[u8; N]> {
-        let offset = self.offset(thread, address, N)?;
-        // A fixed count of cells lets the usual case unroll.
-        match self.shift {
-            2 => self.record_read(thread as Stamp, offset / 4, N / 4)?,
-            1 => self.record_read(thread as Stamp, offset / 2, N / 2)?,
-            _ => self.record_read(thread as Stamp, offset, N)?,
+    pub fn load<const N: usize>(
+        &mut self,
+        order: &Order,
+        threads: &[usize],
+        address: u64,
+    ) -> Step<[u8; N]> {
+        let offset = self.offset(threads[0], address, N)?;
+        for &thread in threads {
+            with_cells!(self.record_read(offset, N, order, thread as Stamp))?;
         }
-        Ok(std::array::from_fn(|byte| self.bytes[offset..offset + N][byte]))
+        let mut bytes = [0; N];
+        bytes.copy_from_slice(&self.bytes[offset..offset + N]);
+        Ok(bytes)
     }
 
     /// One thread's aligned store. If `pending`, nothing may use it until [`Self::complete`].
     #[inline(always)]
-    pub fn store(&mut self, thread: usize, address: u64, bytes: &[u8], pending: bool) -> Step {
+    pub fn store(
+        &mut self,
+        order: &Order,
+        thread: usize,
+        address: u64,
+        bytes: &[u8],
+        pending: bool,
+    ) -> Step {
         let offset = self.offset(thread, address, bytes.len())?;
-        let (order, thread) = (&self.order, thread as Stamp);
-        for index in offset >> self.shift..(offset + bytes.len()) >> self.shift {
-            let cell = &mut self.cells[index];
-            if cell.write.max(cell.last_read) >= order.barrier {
-                let byte = index << self.shift;
-                check_write(order, cell.write, thread, byte)?;
-                for read in [cell.last_read, cell.other_read] {
-                    if !order.precedes(read, thread) {
-                        return race(thread, read, "read", byte);
-                    }
-                }
-            }
-            cell.write = if pending { PENDING } else { order.now } | thread;
-        }
+        let stamp = if pending { PENDING } else { order.now } | thread as Stamp;
+        with_cells!(self.record_write(offset, bytes.len(), order, stamp))?;
         self.bytes[offset..offset + bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 
     /// Ends a pending store, which then counts as the thread's write at this time.
     #[inline]
-    pub fn complete(&mut self, thread: usize, address: u64, len: usize) {
+    pub fn complete(&mut self, order: &Order, thread: usize, address: u64, len: usize) {
         let offset = address as usize - SHARED_BASE;
-        for cell in &mut self.cells[offset >> self.shift..(offset + len) >> self.shift] {
-            cell.write = self.order.now | thread as Stamp;
-        }
+        let cells = offset >> self.shift..(offset + len) >> self.shift;
+        self.writes[cells].fill(order.now | thread as Stamp);
     }
 
     #[inline(always)]
-    fn record_read(&mut self, thread: Stamp, first_cell: usize, count: usize) -> Step {
-        let Order { now, barrier, .. } = self.order;
-        for (index, cell) in self.cells[first_cell..first_cell + count].iter_mut().enumerate() {
-            if cell.write == NEVER || cell.write >= barrier {
-                let byte = (first_cell + index) << self.shift;
-                if cell.write == NEVER {
-                    let message = format!("nothing has written shared byte {byte}");
-                    return fault(thread as usize % LANES, FaultKind::Uninitialized, message);
-                }
-                check_write(&self.order, cell.write, thread, byte)?;
-            }
-            let (last, other) = (cell.last_read, cell.other_read);
-            let foreign = |read: Stamp| (read ^ thread) & WARP != 0;
-            let keep =
-                (last & THREAD == thread) | (!foreign(last) & foreign(other) & (other >= barrier));
-            cell.other_read = if keep { other } else { last };
-            cell.last_read = now | thread;
+    fn record_read(&mut self, first: usize, count: usize, order: &Order, thread: Stamp) -> Step {
+        let (cells, now, barrier) = (first..first + count, order.now, order.barrier);
+        let doubtful = |&write: &Stamp| write.wrapping_sub(1) >= barrier - 1;
+        if self.writes[cells.clone()].iter().fold(false, |any, write| any | doubtful(write)) {
+            self.check_read(first, count, order, thread)?;
+        }
+        let foreign = |read: Stamp| (read ^ thread) & WARP != 0;
+        for (last, other) in
+            self.last_reads[cells.clone()].iter_mut().zip(&mut self.other_reads[cells])
+        {
+            let keep = (*last & THREAD == thread)
+                | (!foreign(*last) & foreign(*other) & (*other >= barrier));
+            let keep = Stamp::from(keep).wrapping_neg();
+            (*last, *other) = (now | thread, *other & keep | *last & !keep);
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn record_write(&mut self, first: usize, count: usize, order: &Order, stamp: Stamp) -> Step {
+        let cells = first..first + count;
+        let recent =
+            |stamps: &[Stamp]| stamps.iter().fold(false, |any, &s| any | (s >= order.barrier));
+        if recent(&self.writes[cells.clone()]) | recent(&self.last_reads[cells.clone()]) {
+            self.check_write(first, count, order, stamp & THREAD)?;
+        }
+        self.writes[cells].fill(stamp);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn check_read(&self, first: usize, count: usize, order: &Order, thread: Stamp) -> Step {
+        (first..first + count).try_for_each(|cell| {
+            if self.writes[cell] == NEVER {
+                let message = format!("nothing has written shared byte {}", cell << self.shift);
+                return fault(thread as usize % LANES, FaultKind::Uninitialized, message);
+            }
+            self.check_order(cell, order, thread, self.writes[cell], "wrote")
+        })
+    }
+
+    #[inline(never)]
+    fn check_write(&self, first: usize, count: usize, order: &Order, thread: Stamp) -> Step {
+        (first..first + count).try_for_each(|cell| {
+            self.check_order(cell, order, thread, self.writes[cell], "wrote")?;
+            self.check_order(cell, order, thread, self.last_reads[cell], "read")?;
+            self.check_order(cell, order, thread, self.other_reads[cell], "read")
+        })
+    }
+
+    /// Checks that an earlier access to a cell is over, as far as a thread can tell.
+    #[inline]
+    fn check_order(
+        &self,
+        cell: usize,
+        order: &Order,
+        thread: Stamp,
+        earlier: Stamp,
+        did: &str,
+    ) -> Step {
+        let (lane, other, byte) = (thread as usize % LANES, earlier & THREAD, cell << self.shift);
+        if earlier >= PENDING {
+            let message =
+                format!("thread {other} has not waited for its copy to shared byte {byte}");
+            fault(lane, FaultKind::UnfinishedCopy, message)
+        } else if order.precedes(earlier, thread) {
+            Ok(())
+        } else {
+            let message =
+                format!("thread {other} {did} shared byte {byte}, with no barrier between them");
+            fault(lane, FaultKind::Race, message)
+        }
     }
 
     #[inline(always)]
@@ -181,27 +172,6 @@ impl Shared {
         }
         out_of_bounds(thread, offset, len, size)
     }
-}
-
-/// Checks that a thread may use a cell, given the last write to it.
-#[inline(never)]
-fn check_write(order: &Order, write: Stamp, thread: Stamp, byte: usize) -> Step {
-    if write >= PENDING {
-        let copier = write & THREAD;
-        let message = format!("thread {copier} has not waited for its copy to shared byte {byte}");
-        fault(thread as usize % LANES, FaultKind::UnfinishedCopy, message)
-    } else if order.precedes(write, thread) {
-        Ok(())
-    } else {
-        race(thread, write, "wrote", byte)
-    }
-}
-
-#[cold]
-fn race(thread: Stamp, earlier: Stamp, did: &str, byte: usize) -> Step {
-    let other = earlier & THREAD;
-    let message = format!("thread {other} {did} shared byte {byte}, with no barrier between them");
-    fault(thread as usize % LANES, FaultKind::Race, message)
 }
 
 #[cold]

@@ -104,6 +104,19 @@ fn a_write_races_with_any_of_many_readers() {
 }
 
 #[test]
+fn races_in_global_memory() {
+    let body = "xor.b64 %d1, %to, 128; st.global.u32 [%to], %t; ?";
+    for second in ["ld.global.u32 %r0, [%d1];", "st.global.u32 [%d1], %t;"] {
+        let body = format!("st.global.u32 [%to], 0; {BARRIER} {body} {second}");
+        catches(Race, &body, BARRIER, WARP_BARRIER);
+    }
+    catches(Race, "st.global.u32 [%to], 1; ld.global?.u32 %r0, [%to];", "", ".nc");
+    let two_blocks = |body| launch(&ptx(body), &Launch::new(2, 32)).map(drop).map_err(|f| f.kind);
+    assert_eq!(two_blocks("st.global.u32 [%to], 7;"), Ok(()));
+    assert_eq!(two_blocks("bar.sync 0; st.global.u32 [%to], %ctaid.x; bar.sync 0;"), Err(Race));
+}
+
+#[test]
 fn neighbouring_bytes_do_not_race() {
     catches(Race, "mov.u32 %r1, tile; ? st.shared.u8 [%r1], 0;", "add.u32 %r1, %r1, %t;", "");
 }
