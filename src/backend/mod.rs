@@ -1,10 +1,13 @@
 //! The kernels, and the [`Backend`] trait through which the trainer runs them on any device.
 
+mod checks;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod phase;
 #[cfg(feature = "train")]
 mod traits;
+mod window;
 
 #[cfg(feature = "train")]
 pub(crate) use traits::{Backend, Description, Labels, Stream};

@@ -103,6 +103,11 @@ impl Conv2d {
         self.weight_shape().iter().product()
     }
 
+    /// Whether each group has one channel, so that a product would use one column of its tile.
+    pub(crate) fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.groups == self.in_channels && self.groups == self.out_channels
+    }
+
     /// The multiplications and additions in one pass of a direct convolution, padding included.
     pub fn flops(&self) -> f64 {
         2.0 * self.output_len() as f64 * (self.weight_len() / self.out_channels) as f64

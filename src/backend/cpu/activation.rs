@@ -1,14 +1,15 @@
 //! ReLU, LeakyReLU and sigmoid, and their gradients: one vectorised pass each, bound by memory.
 
 use super::math::sigmoid;
-use super::{Cpu, Engine, check_lens};
+use super::{Cpu, Engine};
 use crate::Result;
+use crate::backend::checks;
 use crate::ops::Activation;
 
 impl Cpu<'_> {
     /// Applies an activation to each element of `x`.
     pub fn activation_forward(&mut self, op: Activation, x: &[f32], y: &mut [f32]) -> Result<()> {
-        check_lens("activation_forward", &[("y", y.len(), x.len())])?;
+        checks::lens("activation_forward", &[("y", y.len(), x.len())])?;
         let engine = &self.engine;
         match op {
             Activation::Relu => engine.map(x, x, y, |x, _| if x <= 0.0 { 0.0 } else { x }),
@@ -41,7 +42,10 @@ impl Cpu<'_> {
         dy: &[f32],
         dx: &mut [f32],
     ) -> Result<()> {
-        check_lens("activation_backward", &[("dy", dy.len(), x.len()), ("dx", dx.len(), x.len())])?;
+        checks::lens(
+            "activation_backward",
+            &[("dy", dy.len(), x.len()), ("dx", dx.len(), x.len())],
+        )?;
         self.engine.activation_gradient(op, x, dy, dx);
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! What the three passes of a convolution share: their checks, workspace and NCHW staging.
 
-use super::{Cpu, Engine, check_lens};
+use super::{Cpu, Engine};
 use crate::Result;
+use crate::backend::checks;
 use crate::ops::{Conv2d, Layout};
 
 impl Cpu<'_> {
@@ -18,15 +19,7 @@ impl Cpu<'_> {
         [input, weight, output]: [usize; 3],
         bias: Option<usize>,
     ) -> Result<(Pass<'_>, Option<Tensors<'_>>)> {
-        check_lens(
-            name,
-            &[
-                ("the input side", input, op.input_len()),
-                ("the weight", weight, op.weight_len()),
-                ("the output side", output, op.output_len()),
-                ("the bias", bias.unwrap_or(op.out_channels), op.out_channels),
-            ],
-        )?;
+        checks::conv2d(name, op, [input, weight, output], bias)?;
         let depthwise_len = self.depthwise_len(op);
         let (engine, scratch, extra) = self.prepare(Tensors::staged_len(op) + depthwise_len)?;
         let (depthwise, staged) = extra.split_at_mut(depthwise_len);
@@ -40,13 +33,8 @@ impl Cpu<'_> {
 
     /// A depthwise pass keeps a transposed weight, or two sets of sums for one in each thread.
     fn depthwise_len(&self, op: &Conv2d) -> usize {
-        if is_depthwise(op) { self.threads() * 2 * op.weight_len() } else { 0 }
+        if op.is_depthwise() { self.threads() * 2 * op.weight_len() } else { 0 }
     }
-}
-
-/// With one channel to a group, a product would use one lane of each vector.
-pub fn is_depthwise(op: &Conv2d) -> bool {
-    op.groups > 1 && op.groups == op.in_channels && op.groups == op.out_channels
 }
 
 /// One pass over channels-last tensors whose lengths have been checked.

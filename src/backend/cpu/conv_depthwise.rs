@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use super::column_sums::{BLOCK_ROWS, add_to};
 use super::conv::Pass;
-use super::conv_dgrad::phases;
+use super::conv_dgrad::lattice;
 use super::isa::Kernel;
 use super::pool::{Shared, blocks, share};
 use super::product::{Output, Rows};
 use super::vector::Vector;
-use super::window::{Position, Window};
+use crate::backend::phase::Phase;
+use crate::backend::window::{Position, Window};
 use crate::ops::Parameters;
 
 impl Pass<'_> {
@@ -33,7 +34,7 @@ impl Pass<'_> {
 
     pub fn depthwise_input_gradient(&mut self, dy: &[f32], weight: &[f32], dx: &mut [f32]) {
         let weight = self.taps_first(weight);
-        for phase in phases(self.op) {
+        for phase in Phase::all(self.op) {
             let filter = Filter {
                 window: phase.window,
                 from: dy,
@@ -41,8 +42,8 @@ impl Pass<'_> {
                 first_tap: phase.first_tap,
                 tap_strides: phase.tap_strides,
                 bias: None,
-                to: Shared(dx.as_mut_ptr().wrapping_add(phase.first_element)),
-                rows: phase.lattice,
+                to: Shared(dx.as_mut_ptr().wrapping_add(phase.first_pixel * self.op.in_channels)),
+                rows: lattice(&self.op, &phase),
             };
             filter.apply(self);
         }

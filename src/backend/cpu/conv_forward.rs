@@ -3,10 +3,10 @@
 //! An implicit GEMM for each group: A is the window over X, read in place, and B is W.
 
 use super::Cpu;
-use super::conv::{Pass, is_depthwise};
+use super::conv::Pass;
 use super::product::{Epilogue, Lhs, Operand, Output, Product, Rhs, Rows};
-use super::window::Window;
 use crate::Result;
+use crate::backend::window::Window;
 use crate::ops::{Conv2d, Parameters};
 
 impl Cpu<'_> {
@@ -55,7 +55,7 @@ impl Cpu<'_> {
 impl Pass<'_> {
     fn forward(&mut self, x: &[f32], parameters: Parameters<&[f32]>, y: &mut [f32]) {
         let (op, Parameters { weight, bias }) = (self.op, parameters);
-        if is_depthwise(&op) {
+        if op.is_depthwise() {
             return self.depthwise_forward(x, parameters, y);
         }
         let window = Window::over_input(&op);

@@ -4,10 +4,10 @@
 //! packed a cache-sized block at a time. Where dW is small, threads share the pixels.
 
 use super::Cpu;
-use super::conv::{Pass, is_depthwise};
+use super::conv::Pass;
 use super::product::{Epilogue, Lhs, Operand, Output, Product, Rhs, Rows};
-use super::window::Window;
 use crate::Result;
+use crate::backend::window::Window;
 use crate::ops::{Conv2d, Gradients};
 
 impl Cpu<'_> {
@@ -58,7 +58,7 @@ impl Pass<'_> {
         if let Some(db) = bias {
             self.engine.column_sums(dy, db, accumulate, self.scratch);
         }
-        if is_depthwise(&op) {
+        if op.is_depthwise() {
             return self.depthwise_weight_gradient(x, dy, dw, accumulate);
         }
         let window = Window::over_input(&op);

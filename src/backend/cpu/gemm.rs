@@ -3,7 +3,7 @@
 use super::product::{Epilogue, Lhs, Operand, Output, Product, Rhs, Rows};
 use super::{Cpu, Engine, gemm_thin};
 use crate::Result;
-use crate::error::ensure;
+use crate::backend::checks;
 use crate::ops::Gemm;
 
 impl Cpu<'_> {
@@ -19,15 +19,7 @@ impl Cpu<'_> {
     /// # Ok::<(), gradwire::Error>(())
     /// ```
     pub fn gemm(&mut self, op: &Gemm, a: &[f32], b: &[f32], c: &mut [f32]) -> Result<()> {
-        for (name, len, operand) in
-            [("A", a.len(), op.a), ("B", b.len(), op.b), ("C", c.len(), op.c)]
-        {
-            ensure!(
-                len >= operand.span,
-                "gemm: {name} has {len} elements, but its sizes and strides need {}",
-                operand.span
-            );
-        }
+        checks::gemm(op, [a.len(), b.len(), c.len()])?;
         let (engine, scratch, _) = self.prepare(0)?;
         let product = Product {
             batch: op.batch,

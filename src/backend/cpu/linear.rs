@@ -4,8 +4,9 @@
 //! Backward forms `dZ = dY · activation′` once, and then `dX = dZ · W` and `dW = dZᵀ · X`.
 
 use super::product::{Epilogue, Lhs, Operand, Output, Product, Rectifier, Rhs, Rows};
-use super::{Cpu, Engine, check_lens};
+use super::{Cpu, Engine};
 use crate::Result;
+use crate::backend::checks;
 use crate::ops::{Activation, Gradients, Linear, Parameters, Saved};
 
 impl Cpu<'_> {
@@ -35,7 +36,7 @@ impl Cpu<'_> {
         parameters: Parameters<&[f32]>,
         y: &mut [f32],
     ) -> Result<()> {
-        check_forward("linear_forward", op, Saved { x, parameters, y })?;
+        checks::linear("linear_forward", op, Saved { x, parameters, y: &*y })?;
         let (engine, scratch, _) = self.prepare(0)?;
         forward(engine, scratch, op, (x, parameters), y);
         Ok(())
@@ -52,17 +53,9 @@ impl Cpu<'_> {
         dx: Option<&mut [f32]>,
         gradients: Option<Gradients<&mut [f32]>>,
     ) -> Result<()> {
-        const NAME: &str = "linear_backward";
         let Saved { x, parameters, y } = saved;
         let Linear { batch, in_features: ins, out_features: outs, activation } = *op;
-        check_forward(NAME, op, saved)?;
-        let dx_len = dx.as_ref().map_or(x.len(), |dx| dx.len());
-        check_lens(NAME, &[("dy", dy.len(), y.len()), ("dx", dx_len, x.len())])?;
-        if let Some(Gradients { weight, bias, .. }) = &gradients {
-            let bias_len = bias.as_ref().map_or(outs, |bias| bias.len());
-            let weight = ("the weight's gradient", weight.len(), outs * ins);
-            check_lens(NAME, &[weight, ("the bias's gradient", bias_len, outs)])?;
-        }
+        checks::linear_backward(op, saved, dy, dx.as_ref(), gradients.as_ref())?;
 
         let (engine, scratch, extra) = self.prepare(backward_len(op))?;
         let dz = match activation {
@@ -108,20 +101,7 @@ fn backward_len(op: &Linear) -> usize {
     copies * op.batch * op.out_features
 }
 
-fn check_forward(name: &str, op: &Linear, Saved { x, parameters, y }: Saved<&[f32]>) -> Result<()> {
-    let Linear { batch, in_features: ins, out_features: outs, .. } = *op;
-    check_lens(
-        name,
-        &[
-            ("x", x.len(), batch * ins),
-            ("the weight", parameters.weight.len(), outs * ins),
-            ("the bias", parameters.bias.map_or(outs, <[_]>::len), outs),
-            ("y", y.len(), batch * outs),
-        ],
-    )
-}
-
-/// The forward pass, over slices that `check_forward` has passed.
+/// The forward pass, over slices that `checks::linear` has passed.
 fn forward(
     engine: &Engine,
     scratch: &mut [f32],

@@ -5,10 +5,10 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use super::Cpu;
 use super::math::{exp_non_positive, ln, ln_1p};
 use super::vector::MAX_LANES;
-use super::{Cpu, check_lens};
-use crate::error::ensure;
+use crate::backend::checks;
 use crate::ops::{Loss, Objective, Score, Targets};
 use crate::{Error, Result};
 
@@ -45,11 +45,7 @@ impl Cpu<'_> {
     ) -> Result<Score> {
         let Objective { samples, outputs: width, .. } = *op;
         let len = samples * width;
-        let gradient_len = gradient.as_ref().map_or(len, |gradient| gradient.len());
-        check_lens(
-            "loss",
-            &[("outputs", outputs.len(), len), ("the gradient", gradient_len, len)],
-        )?;
+        checks::loss(op, outputs.len(), gradient.as_ref().map(|gradient| gradient.len()))?;
         check_targets(op, targets)?;
 
         let engine = &self.engine;
@@ -82,17 +78,11 @@ impl Cpu<'_> {
 }
 
 fn check_targets(op: &Objective, targets: Targets<'_>) -> Result<()> {
-    let Objective { loss, samples, outputs, .. } = *op;
+    let outputs = op.outputs;
     match targets {
-        Targets::Values(values) => {
-            check_lens("loss", &[("targets", values.len(), samples * outputs)])
-        }
+        Targets::Values(values) => checks::target_values(op, values.len()),
         Targets::Classes(classes) => {
-            ensure!(
-                loss == Loss::CrossEntropy,
-                "loss: only cross-entropy takes class numbers; give {loss:?} a value for each output"
-            );
-            check_lens("loss", &[("targets", classes.len(), samples)])?;
+            checks::target_classes(op, classes.len())?;
             classes.iter().position(|&class| class as usize >= outputs).map_or(Ok(()), |sample| {
                 Err(Error::input(format!(
                     "loss: sample {sample} has class {}, but {outputs} outputs allow only 0 to {}",

@@ -26,7 +26,6 @@ mod product;
 mod tests;
 mod transpose;
 mod vector;
-mod window;
 
 use std::fmt;
 use std::sync::Arc;
@@ -182,12 +181,4 @@ impl Engine {
         const GRAIN: usize = 32 << 10;
         self.pool.parts(elements, GRAIN)
     }
-}
-
-/// Checks each slice's length: its name, what it has, and what the operation needs.
-fn check_lens(operation: &str, slices: &[(&str, usize, usize)]) -> Result<()> {
-    for &(name, len, needed) in slices {
-        ensure!(len == needed, "{operation}: {name} has {len} elements, but must have {needed}");
-    }
-    Ok(())
 }

@@ -1,7 +1,8 @@
 //! Adam, AdamW and SGD: one vectorised pass over the weights, gradients and state, bound by memory.
 
-use super::{Cpu, check_lens};
+use super::Cpu;
 use crate::Result;
+use crate::backend::checks;
 use crate::error::ensure;
 use crate::ops::{Adam, Optimizer, Rule, Sgd, check_rate};
 
@@ -29,8 +30,7 @@ impl Cpu<'_> {
         state: &mut [f32],
     ) -> Result<()> {
         let len = weights.len();
-        let state_lens = ("the state", state.len(), op.state_len(len));
-        check_lens("update", &[("gradients", gradients.len(), len), state_lens])?;
+        checks::update(op, [len, gradients.len(), state.len()])?;
         check_rate("lr", lr)?;
         ensure!(step > 0, "update: steps are counted from 1, not 0");
 

@@ -8,9 +8,9 @@ use std::ops::Range;
 use super::super::isa::{Isa, Kernel};
 use super::super::transpose::{Transpose, copy_rows, zero_rows};
 use super::super::vector::{MAX_LANES, Vector};
-use super::super::window::{Position, Window};
 use super::tile::Segment;
 use super::{MAX_DEPTH, Operand, TILE_ROWS};
+use crate::backend::window::{Position, Window};
 
 /// The rows that are transposed at once: whole tiles, and whole vectors.
 pub const STRIP_ROWS: usize = 48;

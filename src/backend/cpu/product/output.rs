@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::super::window::Position;
 use super::TILE_ROWS;
+use crate::backend::window::Position;
 use crate::ops::Activation;
 
 /// The matrix C. The elements of a row are consecutive.

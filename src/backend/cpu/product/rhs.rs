@@ -9,8 +9,8 @@ use super::super::isa::Kernel;
 use super::super::pool::blocks;
 use super::super::transpose::{Transpose, copy_rows, zero_rows};
 use super::super::vector::Vector;
-use super::super::window::{Position, Window};
 use super::Operand;
+use crate::backend::window::{Position, Window};
 
 /// The rows that are copied to every panel before the next ones. Reading on along a few rows suits
 /// the hardware prefetcher; reading down a whole panel does not.

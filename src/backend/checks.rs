@@ -1,0 +1,116 @@
+//! The checks of operands' lengths, which are the same on every back end.
+
+use crate::Result;
+use crate::error::ensure;
+use crate::ops::{Conv2d, Gemm, Gradients, Linear, Loss, Objective, Optimizer, Saved};
+
+/// A view of memory on any device.
+pub trait Len {
+    fn len(&self) -> usize;
+}
+
+impl<T> Len for &[T] {
+    fn len(&self) -> usize {
+        <[T]>::len(self)
+    }
+}
+
+impl<T> Len for &mut [T] {
+    fn len(&self) -> usize {
+        <[T]>::len(self)
+    }
+}
+
+/// Checks each operand's length: its name, what it has, and what the operation needs.
+pub fn lens(operation: &str, operands: &[(&str, usize, usize)]) -> Result<()> {
+    for &(name, len, needed) in operands {
+        ensure!(len == needed, "{operation}: {name} has {len} elements, but must have {needed}");
+    }
+    Ok(())
+}
+
+pub fn gemm(op: &Gemm, [a, b, c]: [usize; 3]) -> Result<()> {
+    for (name, len, operand) in [("A", a, op.a), ("B", b, op.b), ("C", c, op.c)] {
+        ensure!(
+            len >= operand.span,
+            "gemm: {name} has {len} elements, but its sizes and strides need {}",
+            operand.span
+        );
+    }
+    Ok(())
+}
+
+/// For any pass: the tensors may be values or gradients.
+pub fn conv2d(
+    name: &str,
+    op: &Conv2d,
+    [input, weight, output]: [usize; 3],
+    bias: Option<usize>,
+) -> Result<()> {
+    lens(
+        name,
+        &[
+            ("the input side", input, op.input_len()),
+            ("the weight", weight, op.weight_len()),
+            ("the output side", output, op.output_len()),
+            ("the bias", bias.unwrap_or(op.out_channels), op.out_channels),
+        ],
+    )
+}
+
+pub fn linear(name: &str, op: &Linear, saved: Saved<impl Len, impl Len>) -> Result<()> {
+    let Saved { x, parameters, y } = saved;
+    let Linear { batch, in_features: ins, out_features: outs, .. } = *op;
+    lens(
+        name,
+        &[
+            ("x", x.len(), batch * ins),
+            ("the weight", parameters.weight.len(), outs * ins),
+            ("the bias", parameters.bias.map_or(outs, |bias| bias.len()), outs),
+            ("y", y.len(), batch * outs),
+        ],
+    )
+}
+
+pub fn linear_backward(
+    op: &Linear,
+    saved: Saved<impl Len, impl Len>,
+    dy: impl Len,
+    dx: Option<&impl Len>,
+    gradients: Option<&Gradients<impl Len>>,
+) -> Result<()> {
+    const NAME: &str = "linear_backward";
+    let Linear { batch, in_features: ins, out_features: outs, .. } = *op;
+    linear(NAME, op, saved)?;
+    let dx_len = dx.map_or(batch * ins, Len::len);
+    lens(NAME, &[("dy", dy.len(), batch * outs), ("dx", dx_len, batch * ins)])?;
+    gradients.map_or(Ok(()), |Gradients { weight, bias, .. }| {
+        let weight = ("the weight's gradient", weight.len(), outs * ins);
+        lens(NAME, &[weight, ("the bias's gradient", bias.as_ref().map_or(outs, Len::len), outs)])
+    })
+}
+
+pub fn loss(op: &Objective, outputs: usize, gradient: Option<usize>) -> Result<()> {
+    let len = op.samples * op.outputs;
+    lens("loss", &[("outputs", outputs, len), ("the gradient", gradient.unwrap_or(len), len)])
+}
+
+pub fn target_values(op: &Objective, len: usize) -> Result<()> {
+    lens("loss", &[("targets", len, op.samples * op.outputs)])
+}
+
+pub fn target_classes(op: &Objective, len: usize) -> Result<()> {
+    ensure!(
+        op.loss == Loss::CrossEntropy,
+        "loss: only cross-entropy takes class numbers; give {:?} a value for each output",
+        op.loss
+    );
+    lens("loss", &[("targets", len, op.samples)])
+}
+
+pub fn update(op: &Optimizer, [weights, gradients, state]: [usize; 3]) -> Result<()> {
+    lens(
+        "update",
+        &[("gradients", gradients, weights), ("the state", state, op.state_len(weights))],
+    )
+}
