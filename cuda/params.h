@@ -1,0 +1,248 @@
+// Every kernel's parameters, and the sizes that a kernel and its launcher must agree on.
+// `scripts/bindings` makes the Rust side from this file, so it is plain C.
+//
+// Addresses are device addresses. Offsets and strides count elements.
+
+#ifndef GRADWIRE_PARAMS_H
+#define GRADWIRE_PARAMS_H
+
+#include <stdint.h>
+
+// How a number is stored, or what it is rounded to. tf32 is only ever a rounding.
+#define FORMAT_F32 0
+#define FORMAT_TF32 1
+#define FORMAT_F16 2
+#define FORMAT_BF16 3
+
+#define ACTIVATION_NONE 0
+#define ACTIVATION_RELU 1
+#define ACTIVATION_LEAKY_RELU 2
+#define ACTIVATION_SIGMOID 3
+
+#define LOSS_BCE_WITH_LOGITS 0
+#define LOSS_BCE 1
+#define LOSS_MSE 2
+
+// A block of the tiled product: four warps, one for each scheduler of a multiprocessor.
+#define PRODUCT_THREADS 128
+// The bytes of K in one tile. Three stages of a 128 x 128 tile then fill the 48 KB of shared memory
+// that every GPU gives a block.
+#define TILE_DEPTH_BYTES 64
+// The sides that a tile of C may have.
+#define TILE_WIDE 128
+#define TILE_NARROW 64
+#define TILE_SLIM 32
+
+// A block of any other kernel.
+#define BLOCK_THREADS 256
+// The elements that a block of an element-wise kernel takes: enough loads in flight to hide
+// latency.
+#define BLOCK_ELEMENTS 4096
+// The most rows of a thin product, and the most depth of an outer one: what registers hold.
+#define THIN_MOST 8
+// The columns that a warp of `gemm_thin_dots` takes, which share each load of A.
+#define DOTS_COLUMNS 4
+// The rows that a block of `gemm_outer` writes from one load of B.
+#define OUTER_ROWS 32
+#define TRANSPOSE_SIDE 32
+// The stride phases in one launch: all of stride 2 or 3.
+#define MOST_PHASES 9
+// The tensors in one launch of an optimizer, whose parameters may take 4 KB.
+#define MOST_TENSORS 64
+
+// Divides a number under 2^31 by `value`, with a multiplication and a shift.
+typedef struct {
+    uint32_t value, multiplier, shift;
+} Divisor;
+
+typedef struct {
+    uint64_t data;
+    uint32_t format;
+    // The format to which f32 elements are rounded as they are read.
+    uint32_t rounding;
+    // Whether every run of four that the kernel takes is aligned for one access.
+    uint32_t aligned;
+} Tensor;
+
+// A batch of matrices, each with contiguous rows.
+typedef struct {
+    Tensor tensor;
+    uint64_t row_stride, batch_stride;
+} Matrix;
+
+typedef struct {
+    uint32_t kind;
+    float slope;
+} Activation;
+
+// Where sums go: C = activation(alpha * sum + beta * C + bias).
+typedef struct {
+    Matrix c;
+    // Each part of a split sum writes a C of its own, this far after the last.
+    uint64_t split_stride;
+    // One f32 for each column of each matrix of the batch, or 0 for none.
+    uint64_t bias;
+    float alpha, beta;
+    Activation activation;
+} Output;
+
+// A product C[m,n] = A[m,k] B[k,n], and how its blocks share it: by tile, part of K, and batch.
+typedef struct {
+    uint32_t m, n, k;
+    uint32_t tiles_down, tiles_across, splits;
+} Product;
+
+typedef struct {
+    Product product;
+    Matrix a, b;
+    Output output;
+} GemmParams;
+
+typedef struct {
+    GemmParams gemm;
+    // The warps that share each column's K: a power of two.
+    uint32_t team;
+} DotsParams;
+
+typedef struct {
+    GemmParams gemm;
+    uint32_t a_is_transposed;
+} OuterParams;
+
+// Adds up f32 `partials[splits][batch][m][n]`.
+typedef struct {
+    Tensor partials;
+    uint32_t splits;
+    Divisor m, quads_across;
+    uint32_t n, quads;
+    uint64_t split_stride;
+    Output output;
+} SplitSumParams;
+
+// A window's path along one axis: position `p` has tap `t` on pixel `origin + p*step + t*tap_step`.
+typedef struct {
+    uint32_t size, step, tap_step;
+    int32_t origin;
+    Divisor positions, taps;
+} Axis;
+
+// Channels-last images, seen as a matrix with a row for each position of a window, and a column for
+// each tap and channel of a group.
+typedef struct {
+    Axis down, across;
+    Divisor channels;
+    uint32_t pixel_stride, rows, columns;
+} Window;
+
+// The forward pass, where `matrix` is W, and the weight gradient, where it is dY.
+typedef struct {
+    Product product;
+    Tensor images;
+    Window window;
+    Matrix matrix;
+    Output output;
+} ConvParams;
+
+// Output pixels that lie on one lattice, and share their taps of the filter.
+typedef struct {
+    Window window;
+    // The filter's tap under the window's first, and how that moves with the window's others.
+    uint32_t first_tap;
+    int32_t tap_down, tap_across;
+    uint32_t first_pixel;
+} Phase;
+
+// The input gradient, and both depthwise filters. `product` has the largest phase's sizes.
+typedef struct {
+    Product product;
+    Tensor images, weight;
+    uint32_t filter_taps;
+    // The pixels of the output between images, and between a phase's rows and its columns.
+    uint32_t image_step, row_step, column_step;
+    Output output;
+    uint32_t phase_count;
+    Phase phases[MOST_PHASES];
+} PhasedParams;
+
+// How blocks share the sums of a matrix's columns. A thread takes four columns.
+typedef struct {
+    uint32_t rows, columns;
+    // The threads side by side in a block: a power of two, up to a warp.
+    uint32_t threads_across;
+    uint32_t blocks_across, splits;
+} Columns;
+
+// Sums dY's columns. With an activation, it first finds and writes dZ, and sums that.
+typedef struct {
+    Columns columns;
+    Tensor dy;
+    Activation activation;
+    // The activation's result, or for a rectifier its input.
+    Tensor y;
+    Tensor dz;
+    // Its address is 0 if no sums are wanted.
+    Output output;
+} ColumnSumsParams;
+
+typedef struct {
+    Columns columns;
+    Tensor images, dy;
+    Window window;
+    Output output;
+} DepthwiseWgradParams;
+
+// `to = f(from)`, or `to = dy * f'(from)`.
+typedef struct {
+    uint64_t len;
+    Tensor from, dy, to;
+    Activation activation;
+} MapParams;
+
+typedef struct {
+    Tensor from, to;
+    uint32_t rows, columns, tiles_down, tiles_across;
+} TransposeParams;
+
+// Two f64 numbers at `address`. Each gains a sum divided by its `terms`.
+typedef struct {
+    uint64_t address;
+    double terms[2];
+} Tally;
+
+typedef struct {
+    uint64_t samples;
+    uint32_t width, kind;
+    // `gradient` has address 0 if none is wanted. So has either `values` or `classes`.
+    Tensor outputs, values, gradient;
+    uint64_t classes;
+    float scale;
+    // A lone block adds to the tally. Several each write two f64 sums here, for `loss_total`.
+    uint64_t partials;
+    Tally tally;
+} LossParams;
+
+typedef struct {
+    uint64_t partials;
+    uint32_t count;
+    Tally tally;
+} LossTotalParams;
+
+// One f32 tensor and its state. An optimizer that keeps less state has address 0 for the rest.
+typedef struct {
+    uint64_t weights, gradients, first, second, len;
+    uint32_t first_block;
+} Trained;
+
+typedef struct {
+    // Two f64 numbers: the step, from 1, and the learning rate.
+    uint64_t pace;
+    // Adam's betas. The first is also SGD's momentum.
+    double betas[2];
+    double eps;
+    // The decay that joins the gradient, and the one that shrinks the weight directly.
+    double coupled_decay, decoupled_decay;
+    uint32_t count;
+    Trained tensors[MOST_TENSORS];
+} OptimizerParams;
+
+#endif

@@ -1,0 +1,62 @@
+// The kinds of tiled product. Each says how large a block's tile is, how its operands are loaded,
+// and what multiplies them.
+
+#pragma once
+
+#include "loaders.cuh"
+#include "math_fma.cuh"
+#include "math_mma.cuh"
+
+template <bool FIRST, class A, class B> struct Choose {
+    using Type = A;
+};
+template <class A, class B> struct Choose<false, A, B> {
+    using Type = B;
+};
+
+// The warps stand two by two, which reads shared memory least, unless the tile is too slim for
+// that.
+template <int ROWS_, int COLUMNS_> struct Shape {
+    static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_;
+    static constexpr int WARPS = PRODUCT_THREADS / WARP;
+    static constexpr int WARPS_ACROSS = COLUMNS == TILE_SLIM ? 1 : 2;
+    static constexpr int WARP_ROWS = ROWS * WARPS_ACROSS / WARPS;
+    static constexpr int WARP_COLUMNS = COLUMNS / WARPS_ACROSS;
+    static constexpr int STAGE_BYTES = (ROWS + COLUMNS) * TILE_DEPTH_BYTES;
+};
+
+// For operands in one format whose contiguous runs are whole, aligned chunks.
+template <int FORMAT, int ROWS, int COLUMNS> struct Pipelined : Shape<ROWS, COLUMNS> {
+    using Base = Shape<ROWS, COLUMNS>;
+    static constexpr int ELEMENT_BYTES = FORMAT == FORMAT_F16 || FORMAT == FORMAT_BF16 ? 2 : 4;
+    // As many as fit. Without cp.async, a tile in flight is in registers, and more would not help.
+    static constexpr int STAGES = HAS_AMPERE ? 48 * 1024 / Base::STAGE_BYTES : 2;
+
+    template <class Tile, class Source> using Loader = ChunkLoader<Tile, Source>;
+    template <class A, class B>
+    using Math =
+        typename Choose<FORMAT == FORMAT_F32, FmaMath<A, B, Base::WARP_ROWS, Base::WARP_COLUMNS>,
+                        MmaMath<FORMAT, A, B, Base::WARP_ROWS, Base::WARP_COLUMNS>>::Type;
+};
+
+// For everything else.
+template <int ROWS, int COLUMNS> struct Elements : Shape<ROWS, COLUMNS> {
+    using Base = Shape<ROWS, COLUMNS>;
+    static constexpr int ELEMENT_BYTES = 4, STAGES = 2;
+
+    template <class Tile, class Source> using Loader = ElementLoader<Tile, Source>;
+    template <class A, class B> using Math = FmaMath<A, B, Base::WARP_ROWS, Base::WARP_COLUMNS>;
+};
+
+// Calls `DECLARE(name, format)` for each format that this architecture multiplies.
+#if HAS_AMPERE
+#define EACH_FORMAT(DECLARE)                                                                       \
+    DECLARE(f32, FORMAT_F32)                                                                       \
+    DECLARE(tf32, FORMAT_TF32) DECLARE(f16, FORMAT_F16) DECLARE(bf16, FORMAT_BF16)
+#else
+#define EACH_FORMAT(DECLARE) DECLARE(f32, FORMAT_F32) DECLARE(f16, FORMAT_F16)
+#endif
+
+// Two blocks to a multiprocessor leave a thread all 255 registers, and let one block multiply while
+// the other is at its barrier.
+#define PRODUCT_KERNEL(name, Params) KERNEL(name, Params, PRODUCT_THREADS, 2)
