@@ -1,6 +1,6 @@
 //! Kernels and memory on NVIDIA GPUs.
 //!
-//! A [`Device`] makes buffers, streams and events. Calls queue work on a [`Stream`] and return at
+//! A [`Gpu`] runs the kernels. A [`Device`] makes buffers, streams and events. Calls queue work on a [`Stream`] and return at
 //! once. Each [`Buffer`] remembers the queued work that uses it, so safe code can neither free it
 //! nor read it too soon.
 //!
@@ -20,8 +20,34 @@
 //! # Ok::<(), gradwire::Error>(())
 //! ```
 
-mod driver;
+// Launchers hand raw addresses to kernels, behind safe calls that check every length first.
+#![allow(unsafe_code)]
 
-#[allow(unused_imports)]
-pub(crate) use driver::Launch;
+mod activation;
+mod call;
+mod column_sums;
+mod conv;
+mod conv_depthwise;
+mod conv_dgrad;
+mod conv_forward;
+mod conv_wgrad;
+mod convert;
+mod driver;
+mod gemm;
+mod gemm_outer;
+mod gemm_thin;
+mod gpu;
+mod linear;
+mod loss;
+mod operands;
+mod optimizer;
+mod params;
+mod product;
+mod split_sum;
+mod tensor;
+mod transpose;
+
 pub use driver::{Buffer, Device, Event, Memory, Pinned, Stream, View, ViewMut, driver_version};
+pub use gpu::Gpu;
+pub use loss::Targets;
+pub use optimizer::Update;

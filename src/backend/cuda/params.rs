@@ -1,0 +1,265 @@
+//! The kernels' parameters. `scripts/bindings` makes this from `cuda/params.h`.
+
+#![allow(dead_code, unsafe_code, clippy::undocumented_unsafe_blocks)]
+#![allow(non_camel_case_types, non_upper_case_globals)]
+
+pub const FORMAT_F32: u32 = 0;
+pub const FORMAT_TF32: u32 = 1;
+pub const FORMAT_F16: u32 = 2;
+pub const FORMAT_BF16: u32 = 3;
+pub const ACTIVATION_NONE: u32 = 0;
+pub const ACTIVATION_RELU: u32 = 1;
+pub const ACTIVATION_LEAKY_RELU: u32 = 2;
+pub const ACTIVATION_SIGMOID: u32 = 3;
+pub const LOSS_BCE_WITH_LOGITS: u32 = 0;
+pub const LOSS_BCE: u32 = 1;
+pub const LOSS_MSE: u32 = 2;
+pub const PRODUCT_THREADS: u32 = 128;
+pub const TILE_DEPTH_BYTES: u32 = 64;
+pub const TILE_WIDE: u32 = 128;
+pub const TILE_NARROW: u32 = 64;
+pub const TILE_SLIM: u32 = 32;
+pub const BLOCK_THREADS: u32 = 256;
+pub const BLOCK_ELEMENTS: u32 = 4096;
+pub const THIN_MOST: u32 = 8;
+pub const DOTS_COLUMNS: u32 = 4;
+pub const OUTER_ROWS: u32 = 32;
+pub const TRANSPOSE_SIDE: u32 = 32;
+pub const MOST_PHASES: u32 = 9;
+pub const MOST_TENSORS: u32 = 64;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Divisor {
+    pub value: u32,
+    pub multiplier: u32,
+    pub shift: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Tensor {
+    pub data: u64,
+    pub format: u32,
+    pub rounding: u32,
+    pub aligned: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Matrix {
+    pub tensor: Tensor,
+    pub row_stride: u64,
+    pub batch_stride: u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Activation {
+    pub kind: u32,
+    pub slope: f32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Output {
+    pub c: Matrix,
+    pub split_stride: u64,
+    pub bias: u64,
+    pub alpha: f32,
+    pub beta: f32,
+    pub activation: Activation,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Product {
+    pub m: u32,
+    pub n: u32,
+    pub k: u32,
+    pub tiles_down: u32,
+    pub tiles_across: u32,
+    pub splits: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct GemmParams {
+    pub product: Product,
+    pub a: Matrix,
+    pub b: Matrix,
+    pub output: Output,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct DotsParams {
+    pub gemm: GemmParams,
+    pub team: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct OuterParams {
+    pub gemm: GemmParams,
+    pub a_is_transposed: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct SplitSumParams {
+    pub partials: Tensor,
+    pub splits: u32,
+    pub m: Divisor,
+    pub quads_across: Divisor,
+    pub n: u32,
+    pub quads: u32,
+    pub split_stride: u64,
+    pub output: Output,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Axis {
+    pub size: u32,
+    pub step: u32,
+    pub tap_step: u32,
+    pub origin: i32,
+    pub positions: Divisor,
+    pub taps: Divisor,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Window {
+    pub down: Axis,
+    pub across: Axis,
+    pub channels: Divisor,
+    pub pixel_stride: u32,
+    pub rows: u32,
+    pub columns: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct ConvParams {
+    pub product: Product,
+    pub images: Tensor,
+    pub window: Window,
+    pub matrix: Matrix,
+    pub output: Output,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Phase {
+    pub window: Window,
+    pub first_tap: u32,
+    pub tap_down: i32,
+    pub tap_across: i32,
+    pub first_pixel: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct PhasedParams {
+    pub product: Product,
+    pub images: Tensor,
+    pub weight: Tensor,
+    pub filter_taps: u32,
+    pub image_step: u32,
+    pub row_step: u32,
+    pub column_step: u32,
+    pub output: Output,
+    pub phase_count: u32,
+    pub phases: [Phase; 9usize],
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Columns {
+    pub rows: u32,
+    pub columns: u32,
+    pub threads_across: u32,
+    pub blocks_across: u32,
+    pub splits: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct ColumnSumsParams {
+    pub columns: Columns,
+    pub dy: Tensor,
+    pub activation: Activation,
+    pub y: Tensor,
+    pub dz: Tensor,
+    pub output: Output,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct DepthwiseWgradParams {
+    pub columns: Columns,
+    pub images: Tensor,
+    pub dy: Tensor,
+    pub window: Window,
+    pub output: Output,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct MapParams {
+    pub len: u64,
+    pub from: Tensor,
+    pub dy: Tensor,
+    pub to: Tensor,
+    pub activation: Activation,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct TransposeParams {
+    pub from: Tensor,
+    pub to: Tensor,
+    pub rows: u32,
+    pub columns: u32,
+    pub tiles_down: u32,
+    pub tiles_across: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Tally {
+    pub address: u64,
+    pub terms: [f64; 2usize],
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct LossParams {
+    pub samples: u64,
+    pub width: u32,
+    pub kind: u32,
+    pub outputs: Tensor,
+    pub values: Tensor,
+    pub gradient: Tensor,
+    pub classes: u64,
+    pub scale: f32,
+    pub partials: u64,
+    pub tally: Tally,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct LossTotalParams {
+    pub partials: u64,
+    pub count: u32,
+    pub tally: Tally,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Trained {
+    pub weights: u64,
+    pub gradients: u64,
+    pub first: u64,
+    pub second: u64,
+    pub len: u64,
+    pub first_block: u32,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct OptimizerParams {
+    pub pace: u64,
+    pub betas: [f64; 2usize],
+    pub eps: f64,
+    pub coupled_decay: f64,
+    pub decoupled_decay: f64,
+    pub count: u32,
+    pub tensors: [Trained; 64usize],
+}
+impl Default for OptimizerParams {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
