@@ -6,7 +6,6 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use super::allocation::Allocation;
-use crate::error::ensure;
 use crate::tensor::Element;
 use crate::{Error, Result};
 
@@ -44,17 +43,6 @@ impl<'a, T: Element> View<'a, T> {
         let range = within(range, self.len)?;
         let address = self.address + (range.start * size_of::<T>()) as u64;
         Ok(Self { address, len: range.len(), ..self })
-    }
-
-    /// The same bytes, as all the whole elements of another type that fit in them.
-    pub(crate) fn cast<U: Element>(self) -> Result<View<'a, U>> {
-        let Self { allocation, address, .. } = self;
-        ensure!(
-            address.is_multiple_of(size_of::<U>() as u64),
-            "device memory at {address:#x} is not aligned for {}",
-            U::DTYPE
-        );
-        Ok(View { allocation, address, len: self.bytes() / size_of::<U>(), element: PhantomData })
     }
 
     /// For checks of alignment. A kernel gets its addresses from the stream.
@@ -100,11 +88,6 @@ impl<'a, T: Element> ViewMut<'a, T> {
     /// Lends it for reading.
     pub fn as_view(&self) -> View<'_, T> {
         self.0
-    }
-
-    /// As [`View::cast`].
-    pub(crate) fn cast<U: Element>(self) -> Result<ViewMut<'a, U>> {
-        self.0.cast().map(ViewMut::new)
     }
 
     /// As [`View::address`].
