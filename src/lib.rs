@@ -25,8 +25,10 @@
 
 mod backend;
 pub mod comm;
+pub mod doctor;
 mod error;
 pub mod ops;
+mod random;
 mod sys;
 pub mod tensor;
 
@@ -36,8 +38,6 @@ mod data;
 pub mod nn;
 #[cfg(feature = "train")]
 mod profile;
-#[cfg(feature = "train")]
-mod random;
 #[cfg(feature = "train")]
 pub mod train;
 

@@ -1,0 +1,102 @@
+//! Jobs on the CPU back end.
+
+use super::job::Call;
+use super::judge::Machine;
+use super::memory::{Block, Room};
+use crate::ops::{Gradients, Parameters, Saved, Targets};
+use crate::tensor::DType;
+use crate::{Cpu, Result};
+
+impl Machine for Cpu<'static> {
+    fn run(
+        &mut self,
+        call: &Call,
+        inputs: &[Block],
+        outputs: &mut [Block],
+        room: Room,
+    ) -> Result<()> {
+        let workspace = match call {
+            _ if room == Room::Guarded => return run(self, call, inputs, outputs),
+            Call::Gemm(op) => self.gemm_workspace(op),
+            Call::ConvForward(op)
+            | Call::ConvInputGradient(op)
+            | Call::ConvWeightGradient { op, .. } => self.conv2d_workspace(op),
+            Call::LinearForward(op) | Call::LinearBackward { op, .. } => self.linear_workspace(op),
+            _ => 0,
+        };
+        run(&mut self.with_workspace(&mut vec![f32::NAN; workspace]), call, inputs, outputs)
+    }
+}
+
+fn run(cpu: &mut Cpu<'_>, call: &Call, inputs: &[Block], outputs: &mut [Block]) -> Result<()> {
+    match (*call, inputs, outputs) {
+        (Call::Gemm(op), [a, b], [c]) => cpu.gemm(&op, a.get(), b.get(), c.get_mut()),
+        (Call::ConvForward(op), [x, weight, bias], [y]) => {
+            cpu.conv2d_forward(&op, x.get(), parameters(weight, bias), y.get_mut())
+        }
+        (Call::ConvInputGradient(op), [dy, weight], [dx]) => {
+            cpu.conv2d_input_gradient(&op, dy.get(), weight.get(), dx.get_mut())
+        }
+        (Call::ConvWeightGradient { op, accumulate }, [x, dy], [dw, db]) => {
+            let gradients = Gradients { weight: dw.get_mut(), bias: wanted(db), accumulate };
+            cpu.conv2d_weight_gradient(&op, x.get(), dy.get(), gradients)
+        }
+        (Call::LinearForward(op), [x, weight, bias], [y]) => {
+            cpu.linear_forward(&op, x.get(), parameters(weight, bias), y.get_mut())
+        }
+        (Call::LinearBackward { op, accumulate }, [x, weight, bias, y, dy], [dx, dw, db]) => {
+            let saved = Saved::new(x.get(), parameters(weight, bias), y.get());
+            let bias = wanted(db);
+            let gradients = wanted(dw).map(|weight| Gradients { weight, bias, accumulate });
+            cpu.linear_backward(&op, saved, dy.get(), wanted(dx), gradients)
+        }
+        (Call::ActivationForward(op), [x], [y]) => cpu.activation_forward(op, x.get(), y.get_mut()),
+        (Call::ActivationBackward(op), [x, dy], [dx]) => {
+            cpu.activation_backward(op, x.get(), dy.get(), dx.get_mut())
+        }
+        (Call::Loss(op), [outputs, targets], [gradient, tally]) => {
+            let targets = match targets.dtype {
+                DType::U32 => Targets::Classes(targets.get()),
+                _ => Targets::Values(targets.get()),
+            };
+            // The CPU returns its score, so the tally is this adapter's to check.
+            let len = tally.get::<f64>().len();
+            crate::error::ensure!(len == 2, "the tally has {len} elements, but must have 2");
+            let score = cpu.loss(&op, outputs.get(), targets, wanted(gradient))?;
+            let sums = tally.get_mut::<f64>().iter_mut();
+            sums.zip([score.loss, score.correct]).for_each(|(sum, part)| *sum += part);
+            Ok(())
+        }
+        (Call::Update(op), [pace, gradients @ ..], outputs) => {
+            let &[step, lr] = pace.get::<f64>() else {
+                return Err(crate::Error::input("the pace must be a step and a rate"));
+            };
+            let mut tensors = gradients.iter().zip(outputs.as_chunks_mut().0);
+            tensors.try_for_each(|(gradients, [weights, state])| {
+                let (weights, state) = (weights.get_mut(), state.get_mut());
+                cpu.update(&op, step as u64, lr, weights, gradients.get(), state)
+            })
+        }
+        // `Cpu` has no such calls, so these two serve only as a GPU's reference.
+        (Call::Convert, [from], [to]) => {
+            to.get_mut::<f32>().copy_from_slice(from.get());
+            Ok(())
+        }
+        (Call::Transpose([rows, columns]), [from], [to]) => {
+            for (at, &value) in from.get::<f32>().iter().enumerate() {
+                let (row, column) = (at / columns % rows, at % columns);
+                to.get_mut()[at - row * columns - column + column * rows + row] = value;
+            }
+            Ok(())
+        }
+        _ => unreachable!("{call:?} was given another call's tensors"),
+    }
+}
+
+fn parameters<'a>(weight: &'a Block, bias: &'a Block) -> Parameters<&'a [f32]> {
+    Parameters { weight: weight.get(), bias: (!bias.span.is_empty()).then(|| bias.get()) }
+}
+
+fn wanted(output: &mut Block) -> Option<&mut [f32]> {
+    (!output.span.is_empty()).then(|| output.get_mut())
+}

@@ -1,0 +1,202 @@
+//! Jobs on a GPU.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::job::{Arithmetic, Call};
+use super::judge::Machine;
+use super::memory::{Block, Room};
+use crate::Result;
+use crate::cuda::{Buffer, Device, Gpu, Targets, Update, View, ViewMut};
+use crate::ops::{Gradients, Parameters, Saved};
+use crate::tensor::{DType, Element, Float, bf16, f16};
+
+pub fn machine(device: &Device, arithmetic: Arithmetic) -> Result<Box<dyn Machine>> {
+    match arithmetic.dtype {
+        DType::F16 => Card::<f16>::boxed(device, arithmetic.tf32),
+        DType::Bf16 => Card::<bf16>::boxed(device, arithmetic.tf32),
+        _ => Card::<f32>::boxed(device, arithmetic.tf32),
+    }
+}
+
+/// A GPU, with activations of the type `T`.
+struct Card<T> {
+    device: Device,
+    tf32: bool,
+    activations: PhantomData<T>,
+}
+
+impl<T: Float> Card<T> {
+    fn boxed(device: &Device, tf32: bool) -> Result<Box<dyn Machine>> {
+        let card = Self { device: device.clone(), tf32, activations: PhantomData };
+        card.gpu()?.supports::<T>()?;
+        Ok(Box::new(card))
+    }
+
+    /// Each call gets its own, so that no call finds a workspace that another has grown.
+    fn gpu(&self) -> Result<Gpu> {
+        let mut gpu = Gpu::new(&self.device)?;
+        gpu.set_tf32(self.tf32)?;
+        Ok(gpu)
+    }
+}
+
+impl<T: Float> Machine for Card<T> {
+    fn run(
+        &mut self,
+        call: &Call,
+        inputs: &[Block],
+        outputs: &mut [Block],
+        room: Room,
+    ) -> Result<()> {
+        let mut gpu = self.gpu()?;
+        if room == Room::Tight {
+            // All NaN, so that a kernel that reads what it has not written spoils its result.
+            let poison = vec![0xff; workspace::<T>(&gpu, call)];
+            let workspace = upload(&mut gpu, &poison)?;
+            gpu.set_workspace(workspace);
+        }
+        let mut twin = |block: &Block| Twin::of(&mut gpu, block);
+        let given = inputs.iter().map(&mut twin).collect::<Result<Vec<_>>>()?;
+        let mut made = outputs.iter().map(&mut twin).collect::<Result<Vec<_>>>()?;
+        let result = queue::<T>(&mut gpu, call, &given, &mut made);
+        for (block, twin) in outputs.iter_mut().zip(&made) {
+            (twin.download)(twin, &mut gpu, block)?;
+        }
+        result
+    }
+}
+
+fn workspace<T: Float>(gpu: &Gpu, call: &Call) -> usize {
+    match call {
+        Call::Gemm(op) => gpu.gemm_workspace::<T>(op),
+        Call::ConvForward(op)
+        | Call::ConvInputGradient(op)
+        | Call::ConvWeightGradient { op, .. } => gpu.conv2d_workspace::<T>(op),
+        Call::LinearForward(op) | Call::LinearBackward { op, .. } => gpu.linear_workspace::<T>(op),
+        _ => 0,
+    }
+}
+
+fn upload<T: Element>(gpu: &mut Gpu, values: &[T]) -> Result<Buffer<T>> {
+    let mut buffer = gpu.device().uninitialised(values.len())?;
+    gpu.stream().upload(values, buffer.view_mut())?;
+    Ok(buffer)
+}
+
+/// A [`Block`] in the GPU's memory.
+struct Twin {
+    dtype: DType,
+    /// A `Buffer` of that type, and the tensor's elements in it.
+    buffer: Box<dyn Any>,
+    span: Range<usize>,
+    download: fn(&Self, &mut Gpu, &mut Block) -> Result<()>,
+}
+
+const TYPED: &str = "a job's tensors have the types that its call takes";
+
+impl Twin {
+    fn of(gpu: &mut Gpu, block: &Block) -> Result<Self> {
+        match block.dtype {
+            DType::F16 => Self::typed::<f16>(gpu, block),
+            DType::Bf16 => Self::typed::<bf16>(gpu, block),
+            DType::F64 => Self::typed::<f64>(gpu, block),
+            DType::U32 => Self::typed::<u32>(gpu, block),
+            _ => Self::typed::<f32>(gpu, block),
+        }
+    }
+
+    fn typed<T: Element>(gpu: &mut Gpu, block: &Block) -> Result<Self> {
+        Ok(Self {
+            dtype: T::DTYPE,
+            buffer: Box::new(upload::<T>(gpu, cast_slice(block.allocation()))?),
+            span: block.span.start / size_of::<T>()..block.span.end / size_of::<T>(),
+            download: |twin, gpu, block| {
+                gpu.stream().download(twin.all::<T>(), cast_slice_mut(block.allocation_mut()))
+            },
+        })
+    }
+
+    fn all<T: Element>(&self) -> View<'_, T> {
+        self.buffer.downcast_ref::<Buffer<T>>().expect(TYPED).view()
+    }
+
+    fn get<T: Element>(&self) -> Result<View<'_, T>> {
+        self.all().slice(self.span.clone())
+    }
+
+    fn get_mut<T: Element>(&mut self) -> Result<ViewMut<'_, T>> {
+        self.buffer.downcast_mut::<Buffer<T>>().expect(TYPED).view_mut().slice(self.span.clone())
+    }
+
+    fn wanted<T: Element>(&mut self) -> Result<Option<ViewMut<'_, T>>> {
+        (!self.span.is_empty()).then(|| self.get_mut()).transpose()
+    }
+}
+
+fn parameters<'a>(weight: &'a Twin, bias: &'a Twin) -> Result<Parameters<View<'a, f32>>> {
+    let bias = (!bias.span.is_empty()).then(|| bias.get()).transpose()?;
+    Ok(Parameters { weight: weight.get()?, bias })
+}
+
+fn queue<T: Float>(
+    gpu: &mut Gpu,
+    call: &Call,
+    inputs: &[Twin],
+    outputs: &mut [Twin],
+) -> Result<()> {
+    match (*call, inputs, outputs) {
+        (Call::Gemm(op), [a, b], [c]) => gpu.gemm::<T>(&op, a.get()?, b.get()?, c.get_mut()?),
+        (Call::ConvForward(op), [x, weight, bias], [y]) => {
+            gpu.conv2d_forward::<T>(&op, x.get()?, parameters(weight, bias)?, y.get_mut()?)
+        }
+        (Call::ConvInputGradient(op), [dy, weight], [dx]) => {
+            gpu.conv2d_input_gradient::<T>(&op, dy.get()?, weight.get()?, dx.get_mut()?)
+        }
+        (Call::ConvWeightGradient { op, accumulate }, [x, dy], [dw, db]) => {
+            let gradients = Gradients { weight: dw.get_mut()?, bias: db.wanted()?, accumulate };
+            gpu.conv2d_weight_gradient::<T>(&op, x.get()?, dy.get()?, gradients)
+        }
+        (Call::LinearForward(op), [x, weight, bias], [y]) => {
+            gpu.linear_forward::<T>(&op, x.get()?, parameters(weight, bias)?, y.get_mut()?)
+        }
+        (Call::LinearBackward { op, accumulate }, [x, weight, bias, y, dy], [dx, dw, db]) => {
+            let saved = Saved { x: x.get()?, parameters: parameters(weight, bias)?, y: y.get()? };
+            let bias = db.wanted()?;
+            let gradients = dw.wanted()?.map(|weight| Gradients { weight, bias, accumulate });
+            gpu.linear_backward::<T>(&op, saved, dy.get()?, dx.wanted()?, gradients)
+        }
+        (Call::ActivationForward(op), [x], [y]) => {
+            gpu.activation_forward::<T>(op, x.get()?, y.get_mut()?)
+        }
+        (Call::ActivationBackward(op), [x, dy], [dx]) => {
+            gpu.activation_backward::<T>(op, x.get()?, dy.get()?, dx.get_mut()?)
+        }
+        (Call::Convert, [from], [to]) => match to.dtype {
+            DType::F16 => gpu.convert::<T, f16>(from.get()?, to.get_mut()?),
+            DType::Bf16 => gpu.convert::<T, bf16>(from.get()?, to.get_mut()?),
+            _ => gpu.convert::<T, f32>(from.get()?, to.get_mut()?),
+        },
+        (Call::Transpose(shape), [from], [to]) => {
+            gpu.transpose::<T>(shape, from.get()?, to.get_mut()?)
+        }
+        (Call::Loss(op), [outputs, targets], [gradient, tally]) => {
+            let targets = match targets.dtype {
+                DType::U32 => Targets::Classes(targets.get()?),
+                _ => Targets::Values(targets.get()?),
+            };
+            gpu.loss::<T>(&op, outputs.get()?, targets, gradient.wanted()?, tally.get_mut()?)
+        }
+        (Call::Update(op), [pace, gradients @ ..], outputs) => {
+            let tensors = gradients.iter().zip(outputs.as_chunks_mut().0);
+            let updates = tensors.map(|(gradients, [weights, state])| {
+                Ok(Update::new(weights.get_mut()?, gradients.get()?, state.get_mut()?))
+            });
+            gpu.update(&op, pace.get()?, updates.collect::<Result<Vec<_>>>()?)
+        }
+        _ => unreachable!("{call:?} was given another call's tensors"),
+    }
+}

@@ -1,0 +1,69 @@
+//! The list of cases.
+//!
+//! Together the small ones reach every GPU kernel, whatever the number of multiprocessors. Sizes
+//! leave ragged edges, and a depth of 200 is more tiles than any pipeline has stages.
+
+mod conv;
+mod matrices;
+mod pointwise;
+
+use super::job::Job;
+use super::judge::Trial;
+use super::maker::Maker;
+use super::{Case, worked};
+use crate::Result;
+
+pub fn cases() -> Vec<Case> {
+    let worked = vec![
+        case("worked/stride leaves a remainder", worked::stride_remainder),
+        case("worked/kernel is not square", worked::oblong_kernel),
+        case("worked/NaN through ReLU", worked::nan_through_relu),
+        case("worked/slope at zero", worked::slope_at_zero),
+        case("worked/saturated losses", worked::saturated_losses),
+        case("worked/NaN through losses", worked::nan_through_losses),
+        case("worked/optimizer conventions", worked::optimizer_conventions).untyped(),
+    ];
+    let lists = [worked, matrices::gemm(), matrices::linear(), conv::cases(), pointwise::cases()];
+    lists.into_iter().flatten().collect()
+}
+
+pub fn case(
+    name: impl Into<String>,
+    make: impl Fn(&mut Maker<'_>) -> Result<Vec<Job>> + Send + Sync + 'static,
+) -> Case {
+    Case {
+        name: name.into(),
+        make: Box::new(make),
+        trial: Trial::Aligned,
+        exact: false,
+        large: false,
+        needs_gpu: false,
+        typed: true,
+    }
+}
+
+impl Case {
+    fn exact(self) -> Self {
+        Self { exact: true, ..self }
+    }
+
+    fn large(self) -> Self {
+        Self { large: true, ..self }
+    }
+
+    fn gpu_only(self) -> Self {
+        Self { needs_gpu: true, ..self }
+    }
+
+    fn untyped(self) -> Self {
+        Self { typed: false, ..self }
+    }
+
+    fn unaligned(self) -> Self {
+        Self { name: format!("unaligned/{}", self.name), trial: Trial::Unaligned, ..self }
+    }
+
+    fn refusal(self) -> Self {
+        Self { name: format!("refusal/{}", self.name), trial: Trial::Short, ..self }
+    }
+}

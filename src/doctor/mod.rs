@@ -1,0 +1,136 @@
+//! Checks every kernel on this machine's own hardware.
+//!
+//! One list of [`Case`]s serves every back end. A [`Subject`] is what is checked: the chosen CPU
+//! kernels against the portable ones, or a GPU in one type against the CPU's `f32` kernels on
+//! operands that are rounded as the GPU rounds them. `gradwire doctor` and the tests both run it.
+//!
+//! ```
+//! use gradwire::doctor::Subject;
+//!
+//! let mut subject = Subject::cpu(gradwire::Cpu::new(2)?)?;
+//! for case in subject.cases().iter().filter(|case| case.name().starts_with("loss")) {
+//!     subject.check(case)?;
+//! }
+//! # Ok::<(), gradwire::Error>(())
+//! ```
+
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod job;
+mod judge;
+mod list;
+mod maker;
+mod memory;
+mod pointwise;
+mod products;
+#[cfg(test)]
+mod tests;
+mod worked;
+
+use std::fmt;
+
+use self::job::{Arithmetic, Job};
+use self::judge::{Machine, Trial};
+use self::maker::Maker;
+use crate::{Cpu, InstructionSet, Result};
+
+/// Kernels to check, and the kernels that they are checked against.
+pub struct Subject {
+    machine: Box<dyn Machine>,
+    reference: Cpu<'static>,
+    arithmetic: Arithmetic,
+    is_gpu: bool,
+}
+
+impl Subject {
+    /// This `Cpu`'s kernels and threads, against the portable kernels on one thread.
+    pub fn cpu(cpu: Cpu<'static>) -> Result<Self> {
+        let reference = Cpu::with_instruction_set(1, InstructionSet::Portable)?;
+        Ok(Self { machine: Box::new(cpu), reference, arithmetic: Arithmetic::F32, is_gpu: false })
+    }
+
+    /// A GPU's kernels against `reference`, in the [arithmetic](Self::arithmetic) that is named.
+    /// One that the GPU lacks is an error of the kind [`Input`](crate::ErrorKind::Input).
+    #[cfg(feature = "cuda")]
+    pub fn gpu(
+        device: &crate::cuda::Device,
+        arithmetic: &str,
+        reference: Cpu<'static>,
+    ) -> Result<Self> {
+        let arithmetic = Arithmetic::named(arithmetic)?;
+        Ok(Self {
+            machine: cuda::machine(device, arithmetic)?,
+            reference,
+            arithmetic,
+            is_gpu: true,
+        })
+    }
+
+    /// The type of the products' operands: `f32`, `tf32`, `f16` or `bf16`.
+    pub fn arithmetic(&self) -> &str {
+        self.arithmetic.name
+    }
+
+    /// The cases that apply. Later releases add to them, and may rename them.
+    pub fn cases(&self) -> Vec<Case> {
+        let applies = |case: &Case| {
+            (self.is_gpu || !case.needs_gpu) && (self.arithmetic == Arithmetic::F32 || case.typed)
+        };
+        list::cases().into_iter().filter(applies).collect()
+    }
+
+    /// Runs a case. The error names the first element that is wrong, or the rule that was broken.
+    ///
+    /// Returns the largest error in an `f32` result, as a share of what rounding may cause.
+    pub fn check(&mut self, case: &Case) -> Result<f64> {
+        let mut maker = Maker::new(&case.name, self.arithmetic, case.exact, &mut self.reference);
+        let mut worst = 0.0_f64;
+        for job in (case.make)(&mut maker).map_err(|error| error.at(&case.name))? {
+            let share = case.trial.run(&mut *self.machine, &job);
+            worst = worst.max(share.map_err(|error| error.at(&case.name))?);
+        }
+        Ok(worst)
+    }
+}
+
+impl fmt::Debug for Subject {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let device = if self.is_gpu { "GPU" } else { "CPU" };
+        write!(formatter, "Subject({device}, {})", self.arithmetic())
+    }
+}
+
+type Make = dyn Fn(&mut Maker<'_>) -> Result<Vec<Job>> + Send + Sync;
+
+/// One operation at one shape, on seeded data.
+pub struct Case {
+    name: String,
+    make: Box<Make>,
+    trial: Trial,
+    /// Whether its data lie on a grid, on which no sum is rounded.
+    exact: bool,
+    large: bool,
+    /// Whether the CPU has no such call.
+    needs_gpu: bool,
+    /// Whether the arithmetic changes what it runs.
+    typed: bool,
+}
+
+impl Case {
+    /// The operation, and then what is special about this use of it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether it is one of the few that have the sizes of real models, and take most of the time.
+    pub fn is_large(&self) -> bool {
+        self.large
+    }
+}
+
+impl fmt::Debug for Case {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Case({})", self.name)
+    }
+}
