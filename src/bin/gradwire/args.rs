@@ -32,6 +32,8 @@ pub enum Command {
     },
     /// Time a kernel or a collective
     Bench(Bench),
+    /// List the processor and GPUs, and check every kernel on them
+    Doctor(crate::doctor::Doctor),
 }
 
 #[derive(Args)]

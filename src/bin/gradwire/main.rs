@@ -2,6 +2,7 @@
 
 mod args;
 mod bench;
+mod doctor;
 mod launch;
 mod output;
 mod report;
@@ -57,5 +58,6 @@ fn run(command: Command, output: Output) -> Result<(), Failure> {
         }
         Command::Model { name } => Ok(output.line(Model::builtin_source(&name)?.trim_end())?),
         Command::Bench(args) => bench::run(&args, output),
+        Command::Doctor(args) => doctor::run(&args, output),
     }
 }

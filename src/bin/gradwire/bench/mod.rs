@@ -2,16 +2,19 @@
 //!
 //! Kernels run on every rank at once, in ordinary memory, and rank 0 reports its own times.
 
+#[cfg(feature = "cuda")]
+mod gpu;
+
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use gradwire::comm::{Communicator, Reduction};
 use gradwire::ops::{Conv2d, Gemm, Gradients, Parameters};
-use gradwire::train::default_threads;
+use gradwire::train::{Device, default_threads};
 use gradwire::{Cpu, Error, ErrorKind, Result};
 use serde_json::{Value, json};
 
-use crate::args::{Bench, Subject};
+use crate::args::{Bench, Group, Subject};
 use crate::launch::Failure;
 use crate::output::Output;
 
@@ -22,44 +25,100 @@ const MEASURE: Duration = Duration::from_secs(1);
 const RUNS: (u64, u64) = (9, 10_001);
 
 pub fn run(args: &Bench, output: Output) -> Result<(), Failure> {
-    let threads = args.group.threads.unwrap_or(default_threads(args.group.ranks));
-    let model = match &args.subject {
-        Subject::Conv { model, batch } => args.group.model(model)?.convolutions(*batch)?,
-        _ => Vec::new(),
+    let group = &args.group;
+    let threads = group.threads.unwrap_or(default_threads(group.ranks));
+    let work = match &args.subject {
+        Subject::Gemm { shape } => Work::gemm(*shape)?,
+        Subject::Conv { model, batch } => Work::conv(group.model(model)?.convolutions(*batch)?)?,
+        Subject::AllReduce { bytes } => {
+            let on_host = !matches!(group.device, Device::Cuda(_));
+            require(on_host, "all-reduce runs in the host's memory; use --device cpu")?;
+            group.dtype.check_on_cpu()?;
+            return report(group, output, |comm| all_reduce(comm, *bytes));
+        }
     };
-    args.group.launch(|comm| {
-        let (line, text) = match args.subject {
-            Subject::Gemm { shape } => gemm(comm, &mut Cpu::new(threads)?, shape),
-            Subject::Conv { .. } => conv(comm, &mut Cpu::new(threads)?, &model),
-            Subject::AllReduce { bytes } => all_reduce(comm, bytes),
-        }?;
+    report(group, output, |comm| match group.device.resolve(comm)? {
+        #[cfg(feature = "cuda")]
+        Device::Cuda(ordinal) => gpu::run(comm, ordinal, group.dtype, &work),
+        _ => {
+            group.dtype.check_on_cpu()?;
+            let cpu = &mut Cpu::new(threads)?;
+            let ms = match &work {
+                Work::Gemm(op, shape) => gemm(comm, cpu, op, *shape),
+                Work::Conv(ops) => conv(comm, cpu, ops),
+            }?;
+            let kernels = cpu.instruction_set().to_string();
+            let details = json!({ "device": "cpu", "kernels": kernels, "threads": threads });
+            Ok(work.summary(ms, details, &format!("{kernels}, threads: {threads}")))
+        }
+    })
+}
+
+/// Runs `job` on every rank, and prints rank 0's result.
+fn report(
+    group: &Group,
+    output: Output,
+    job: impl FnOnce(&mut Communicator) -> Result<(Value, String)>,
+) -> Result<(), Failure> {
+    group.launch(|comm| {
+        let (line, text) = job(comm)?;
         if comm.rank() == 0 { output.either(&line, &text) } else { Ok(()) }
     })
+}
+
+/// The kernels to time.
+enum Work {
+    Gemm(Gemm, [usize; 3]),
+    Conv(Vec<Conv2d>),
+}
+
+impl Work {
+    fn gemm([m, n, k]: [usize; 3]) -> Result<Self> {
+        let op = Gemm::builder(m, n, k).transpose_b(true).build()?;
+        require(m * n > 0 && k > 0, "each size in --shape must be at least 1")?;
+        Ok(Self::Gemm(op, [m, n, k]))
+    }
+
+    fn conv(ops: Vec<Conv2d>) -> Result<Self> {
+        require(!ops.is_empty(), "the model has no conv2d layer; choose another --model")?;
+        require(ops[0].input_len() > 0, "--batch must be at least 1")?;
+        Ok(Self::Conv(ops))
+    }
+
+    /// The result as JSON and as text, each with what it was measured on.
+    fn summary(&self, ms: f64, details: Value, about: &str) -> (Value, String) {
+        let flops = match self {
+            Self::Gemm(_, [m, n, k]) => 2.0 * (m * n) as f64 * *k as f64,
+            Self::Conv(ops) => 3.0 * ops.iter().map(Conv2d::flops).sum::<f64>() - ops[0].flops(),
+        };
+        let gflops = flops / ms / 1e6;
+        let mut line = json!({ "event": "summary", "median_ms": ms, "gflops": gflops });
+        for (key, value) in details.as_object().into_iter().flatten() {
+            line[key] = value.clone();
+        }
+        (line, format!("{ms:.3} ms, {gflops:.1} GFLOP/s ({about})"))
+    }
 }
 
 fn gemm(
     comm: &mut Communicator,
     cpu: &mut Cpu<'_>,
+    op: &Gemm,
     [m, n, k]: [usize; 3],
-) -> Result<(Value, String)> {
-    let op = Gemm::builder(m, n, k).transpose_b(true).build()?;
-    require(m * n > 0 && k > 0, "each size in --shape must be at least 1")?;
+) -> Result<f64> {
     check_memory(comm, m * k + n * k + m * n)?;
     let (a, b, mut c) = (Tensor::new(m * k), Tensor::new(n * k), Tensor::new(m * n));
-    let ms = median_ms(comm, |_| cpu.gemm(&op, &a, &b, &mut c))?;
-    Ok(kernel_summary(cpu, ms, 2.0 * (m * n) as f64 * k as f64))
+    median_ms(comm, |_| cpu.gemm(op, &a, &b, &mut c))
 }
 
-fn conv(comm: &mut Communicator, cpu: &mut Cpu<'_>, ops: &[Conv2d]) -> Result<(Value, String)> {
-    require(!ops.is_empty(), "the model has no conv2d layer; choose another --model")?;
-    require(ops[0].input_len() > 0, "--batch must be at least 1")?;
+fn conv(comm: &mut Communicator, cpu: &mut Cpu<'_>, ops: &[Conv2d]) -> Result<f64> {
     let lens =
         |op: &Conv2d| [op.input_len(), op.weight_len(), op.weight_shape()[0], op.output_len()];
     check_memory(comm, ops.iter().flat_map(lens).fold(0, |sum, len| sum.saturating_add(2 * len)))?;
     let tensors = |op| (lens(op).map(Tensor::new), lens(op).map(Tensor::new));
     let mut layers: Vec<_> = ops.iter().map(tensors).collect();
 
-    let ms = median_ms(comm, |_| {
+    median_ms(comm, |_| {
         for (index, (op, ([x, weight, bias, dy], [dx, dw, db, y]))) in
             ops.iter().zip(&mut layers).enumerate()
         {
@@ -70,17 +129,7 @@ fn conv(comm: &mut Communicator, cpu: &mut Cpu<'_>, ops: &[Conv2d]) -> Result<(V
             }
         }
         Ok(())
-    })?;
-    Ok(kernel_summary(cpu, ms, 3.0 * ops.iter().map(Conv2d::flops).sum::<f64>() - ops[0].flops()))
-}
-
-fn kernel_summary(cpu: &Cpu<'_>, ms: f64, flops: f64) -> (Value, String) {
-    let (gflops, kernels, threads) =
-        (flops / ms / 1e6, cpu.instruction_set().to_string(), cpu.threads());
-    (
-        json!({ "event": "summary", "median_ms": ms, "gflops": gflops, "kernels": kernels, "threads": threads }),
-        format!("{ms:.3} ms, {gflops:.1} GFLOP/s ({kernels}, threads: {threads})"),
-    )
+    })
 }
 
 fn all_reduce(comm: &mut Communicator, bytes: usize) -> Result<(Value, String)> {
@@ -110,28 +159,39 @@ fn all_reduce(comm: &mut Communicator, bytes: usize) -> Result<(Value, String)> 
     ))
 }
 
-/// Times `job` on all ranks together, which agree on how often to run it.
+/// Times `job` by the host's clock.
 fn median_ms(
     comm: &mut Communicator,
     mut job: impl FnMut(&mut Communicator) -> Result<()>,
 ) -> Result<f64> {
-    let mut time = |comm: &mut Communicator, runs: u64| {
-        let mut times = Vec::with_capacity(runs as usize);
+    median_of_rounds(comm, |comm, runs| {
+        let mut times = Vec::with_capacity(runs);
         for _ in 0..runs {
             let start = Instant::now();
             job(comm)?;
-            times.push(start.elapsed().as_secs_f64());
+            times.push(start.elapsed());
         }
-        times.sort_by(f64::total_cmp);
-        Ok::<_, Error>(times[times.len() / 2])
-    };
-    let mut seconds = time(comm, 1)?;
+        Ok(times)
+    })
+}
+
+/// Calls `round` for the times of some runs: one, then a warm-up, and then those that count. All
+/// ranks agree on how many.
+fn median_of_rounds(
+    comm: &mut Communicator,
+    mut round: impl FnMut(&mut Communicator, usize) -> Result<Vec<Duration>>,
+) -> Result<f64> {
+    let mut start = Instant::now();
+    let mut times = round(comm, 1)?;
     for (budget, least) in [(WARM_UP, 2), (MEASURE, RUNS.0)] {
-        let mut runs = [((budget.as_secs_f64() / seconds) as u64).clamp(least, RUNS.1)];
+        let fit = budget.div_duration_f64(start.elapsed()) * times.len() as f64;
+        let mut runs = [(fit as u64).clamp(least, RUNS.1)];
         comm.broadcast(&mut runs, 0)?;
-        seconds = time(comm, runs[0])?;
+        start = Instant::now();
+        times = round(comm, runs[0] as usize)?;
     }
-    Ok(seconds * 1e3)
+    times.sort();
+    Ok(times[times.len() / 2].as_secs_f64() * 1e3)
 }
 
 fn check_memory(comm: &mut Communicator, elements: usize) -> Result<()> {
@@ -150,6 +210,11 @@ fn require(holds: bool, message: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::new(ErrorKind::Input, message)) }
 }
 
+/// Varied values from −1 to 1. Zeros would draw less power, and so could run faster.
+fn value(index: usize) -> f32 {
+    (index as u32).wrapping_mul(0x9e37_79b9) as i32 as f32 / i32::MAX as f32
+}
+
 /// Varied values on the heap, from the start of a cache line, as any tensor library keeps them.
 struct Tensor {
     lines: Vec<Line>,
@@ -162,8 +227,6 @@ struct Line([f32; 16]);
 
 impl Tensor {
     fn new(len: usize) -> Self {
-        let value =
-            |index: usize| (index as u32).wrapping_mul(0x9e37_79b9) as i32 as f32 / i32::MAX as f32;
         let line = |line: usize| Line(std::array::from_fn(|lane| value(line * 16 + lane)));
         Self { lines: (0..len.div_ceil(16)).map(line).collect(), len }
     }

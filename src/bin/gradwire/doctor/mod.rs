@@ -1,0 +1,197 @@
+//! `gradwire doctor`: what this machine has, and whether every kernel is right on it.
+
+#[cfg(feature = "cuda")]
+mod gpus;
+
+use clap::Args;
+use gradwire::comm::{Communicator, Reduction};
+use gradwire::doctor::{Case, Subject};
+use gradwire::train::{Device, default_threads};
+use gradwire::{Cpu, Error, ErrorKind, InstructionSet, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+use crate::args::Group;
+use crate::launch::Failure;
+use crate::output::{Output, printable};
+
+/// One fault fails many cases, and a GPU that has faulted fails all the later ones. JSON has all.
+const FAILURES_SHOWN: usize = 5;
+
+#[derive(Args)]
+#[command(after_help = "It checks the CPU and each GPU, or what --device names. A GPU is checked \
+in every type that it has, unless --dtype is tf32 or bf16.")]
+pub struct Doctor {
+    /// Add the cases that have the sizes of real models
+    #[arg(long)]
+    full: bool,
+    /// Run only the cases whose names start so, with or without a type: conv, bf16/gemm or f32/
+    #[arg(long, value_name = "START")]
+    only: Option<String>,
+    #[command(flatten)]
+    group: Group,
+}
+
+pub fn run(args: &Doctor, output: Output) -> Result<(), Failure> {
+    let threads = args.group.threads.unwrap_or(default_threads(1));
+    args.group.launch(|comm| {
+        let ranks_agree = comm.size() == 1 || sums_exactly(comm)?;
+        if comm.rank() > 0 {
+            return Ok(());
+        }
+        let mut visit = Visit { args, output, threads, cases: 0, failed: 0 };
+        let subjects = visit.list()?;
+        if comm.size() > 1 {
+            let failure = (!ranks_agree).then(|| "an all-reduce gave a wrong sum".to_owned());
+            visit.tell(&format!("{} ranks", comm.size()), "f32", 1, failure.as_slice(), 0.0)?;
+        }
+        for (device, subject) in subjects {
+            visit.check(device, subject)?;
+        }
+        visit.conclude(comm.size() > 1)
+    })
+}
+
+/// Whether every rank gets the exact sum of a message that is long enough to be cut into pieces.
+fn sums_exactly(comm: &mut Communicator) -> Result<bool> {
+    let term = |rank: usize, at: usize| ((rank + 1) * at % 251) as f32;
+    let mut values: Vec<_> = (0..300_007).map(|at| term(comm.rank(), at)).collect();
+    comm.all_reduce(&mut values, Reduction::Sum)?;
+    let sum = |at| (0..comm.size()).map(|rank| term(rank, at)).sum::<f32>();
+    let mut right = [u32::from(values.iter().enumerate().all(|(at, &value)| value == sum(at)))];
+    comm.all_reduce(&mut right, Reduction::Min)?;
+    Ok(right == [1])
+}
+
+struct Visit<'a> {
+    args: &'a Doctor,
+    output: Output,
+    threads: usize,
+    cases: usize,
+    failed: usize,
+}
+
+impl Visit<'_> {
+    /// Prints what the machine has, and returns what is to be checked.
+    fn list(&self) -> Result<Vec<(Device, Subject)>> {
+        let (group, cpu) = (&self.args.group, Cpu::new(self.threads)?);
+        let (version, threads) = (env!("CARGO_PKG_VERSION"), self.threads);
+        let [kernels, widest] =
+            [cpu.instruction_set(), InstructionSet::native()].map(|set| set.to_string());
+        self.output.either(
+            &json!({
+                "event": "start", "version": version, "cuda": cfg!(feature = "cuda"),
+                "kernels": kernels, "widest_kernels": widest, "threads": threads,
+            }),
+            &format!(
+                "gradwire {version}\ncpu: {kernels} kernels (the processor has {widest}), \
+                 threads: {threads}"
+            ),
+        )?;
+
+        let mut subjects = match group.device {
+            Device::Cpu => Vec::new(),
+            _ => self.gpus()?,
+        };
+        if subjects.is_empty() {
+            group.dtype.check_on_cpu()?;
+        }
+        if !matches!(group.device, Device::Cuda(_)) {
+            subjects.insert(0, (Device::Cpu, Subject::cpu(cpu)?));
+        }
+        Ok(subjects)
+    }
+
+    /// The library's refusal tells how to build it with CUDA.
+    #[cfg(not(feature = "cuda"))]
+    fn gpus(&self) -> Result<Vec<(Device, Subject)>> {
+        if let Err(why) = Device::Cuda(0).resolve(&mut Communicator::single()) {
+            self.unusable("cuda", why)?;
+        }
+        Ok(Vec::new())
+    }
+
+    /// Something that cannot be used is an error only if it was asked for.
+    fn unusable(&self, device: &str, why: Error) -> Result<()> {
+        if matches!(self.args.group.device, Device::Cuda(_)) {
+            return Err(why);
+        }
+        let line = json!({ "event": "unusable", "device": device, "message": why.to_string() });
+        self.output.either(&line, &printable(&format!("{device}: not checked: {why}")))
+    }
+
+    fn check(&mut self, device: Device, mut subject: Subject) -> Result<()> {
+        let dtype = subject.arithmetic().to_owned();
+        let start = self.args.only.as_deref().unwrap_or_default();
+        let is_wanted = |case: &Case| {
+            (self.args.full || !case.is_large())
+                && (case.name().starts_with(start)
+                    || format!("{dtype}/{}", case.name()).starts_with(start))
+        };
+        let cases: Vec<_> = subject.cases().into_iter().filter(is_wanted).collect();
+        if cases.is_empty() {
+            return Ok(());
+        }
+
+        let style = ProgressStyle::with_template("{bar:20} {pos}/{len}  {wide_msg}");
+        let bar = ProgressBar::new(cases.len() as u64).with_style(style.expect("a fixed template"));
+        let (mut failures, mut worst) = (Vec::new(), 0.0_f64);
+        for case in &cases {
+            bar.set_message(format!("{device} {dtype}/{}", case.name()));
+            match subject.check(case) {
+                Ok(share) => worst = worst.max(share),
+                Err(error) => failures.push(error.to_string()),
+            }
+            bar.inc(1);
+        }
+        bar.finish_and_clear();
+        self.tell(&device.to_string(), &dtype, cases.len(), &failures, worst)
+    }
+
+    fn tell(
+        &mut self,
+        device: &str,
+        dtype: &str,
+        cases: usize,
+        failures: &[String],
+        worst: f64,
+    ) -> Result<()> {
+        self.cases += cases;
+        self.failed += failures.len();
+        let mut text = match failures.len() {
+            0 => format!(
+                "{device} {dtype}: {cases} of {cases} right; the largest error is {:.0}% of its bound",
+                worst * 100.0
+            ),
+            failed => format!("{device} {dtype}: {failed} of {cases} FAILED"),
+        };
+        text.extend(failures.iter().take(FAILURES_SHOWN).map(|failure| format!("\n  {failure}")));
+        if failures.len() > FAILURES_SHOWN {
+            text += "\n  and more, which --json lists";
+        }
+        let line = json!({
+            "event": "check", "device": device, "dtype": dtype, "cases": cases,
+            "failures": failures, "worst_share_of_bound": worst,
+        });
+        self.output.either(&line, &printable(&text))
+    }
+
+    fn conclude(&self, checked_ranks: bool) -> Result<()> {
+        let Self { cases, failed, .. } = *self;
+        if failed > 0 {
+            let message = format!(
+                "{failed} of {cases} cases failed, so results on this machine cannot be trusted; \
+                 use a device that passed, and report this output"
+            );
+            return Err(Error::new(ErrorKind::Runtime, message));
+        }
+        if cases == usize::from(checked_ranks) {
+            let message = format!(
+                "no case here starts with {:?}; try gemm, conv, linear, activation, loss or update",
+                self.args.only.as_deref().unwrap_or_default()
+            );
+            return Err(Error::new(ErrorKind::Input, message));
+        }
+        self.output.either(&json!({ "event": "summary", "cases": cases }), "Every case passed.")
+    }
+}

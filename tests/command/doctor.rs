@@ -1,0 +1,29 @@
+//! `doctor` on the CPU. `test_cuda_doctor.py` has it on GPUs, and failing.
+
+use super::{Place, column};
+
+#[test]
+fn the_cpu_is_listed_and_checked() {
+    let place = Place::new();
+    let events = place.run("doctor --device cpu --threads 2");
+    assert_eq!(events[0]["kernels"], gradwire::Cpu::new(1).unwrap().instruction_set().to_string());
+    let checked = column(&events, "check", "cases");
+    assert!(checked[0] > 100.0 && checked == column(&events, "summary", "cases"), "{events:?}");
+    let [text, _] = place.text("doctor --device cpu --only worked");
+    assert!(text.contains("cpu f32: 7 of 7 right") && text.ends_with("passed.\n"), "{text}");
+}
+
+#[test]
+fn ranks_are_checked_too() {
+    let events = Place::new().run("doctor --device cpu --only f32/worked --ranks 3");
+    assert_eq!(column(&events, "check", "cases"), [1.0, 7.0]);
+}
+
+#[test]
+fn checking_nothing_is_not_a_pass() {
+    let place = Place::new();
+    place.fails("doctor --device cpu --only gemn", 2, &["no case here starts with \"gemn\""]);
+    place.fails("doctor --device cpu --only gemn --ranks 2", 2, &["no case here"]);
+    place.fails("doctor --device cpu --dtype bf16", 2, &["no kernels for bf16"]);
+    place.fails("doctor --device cuda:99", 2, &[]);
+}

@@ -1,0 +1,79 @@
+"""`doctor` and `bench` on simulated GPUs. The cases themselves are run by `tests/cases.rs`."""
+
+import json
+import subprocess
+
+import pytest
+
+from command import ROOT, TIMEOUT_SECONDS, Run, find_binary
+
+pytestmark = pytest.mark.cuda
+
+
+def simulate(machine: str, arguments: str, status: int = 0) -> Run:
+    command = [ROOT / "scripts/simulate", *machine.split(), find_binary(), *arguments.split()]
+    result = subprocess.run(
+        [*command, "--json"], capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return Run([json.loads(line) for line in result.stdout.splitlines()])
+
+
+def checked(run: Run) -> list[str]:
+    return [f"{check['device']} {check['dtype']}" for check in run.all("check")]
+
+
+def test_every_device_is_listed_and_checked_in_each_type_that_it_has() -> None:
+    run = simulate("--gpus 2 --capability 7.5 --memory 1G", "doctor --only worked/slope")
+    assert run.all("driver") == [{"event": "driver", "cuda": "13.0", "gpus": 2}]
+    assert [(gpu["capability"], gpu["total_bytes"]) for gpu in run.all("gpu")] == [
+        ("7.5", 1 << 30)
+    ] * 2
+    assert checked(run) == ["cpu f32", "cuda:0 f32", "cuda:0 f16", "cuda:1 f32", "cuda:1 f16"]
+
+
+def test_flags_narrow_what_is_checked() -> None:
+    run = simulate("--gpus 2", "doctor --device cuda:1 --dtype bf16 --only worked/slope")
+    assert checked(run) == ["cuda:1 bf16"]
+
+
+def test_a_mismatch_fails() -> None:
+    """This GPU takes every launch, and computes nothing."""
+    run = simulate("--launch-only", "doctor --only f32/gemm/tiles", status=1)
+    cpu, gpu = run.all("check")
+    assert not cpu["failures"]
+    assert len(gpu["failures"]) == gpu["cases"] > 0
+    assert "cases failed" in run.summary["message"]
+
+
+@pytest.mark.parametrize(
+    ("machine", "words"), [("--capability 7.0", "7.0"), ("--driver 11.8", "driver")]
+)
+def test_an_unusable_gpu_is_an_error_only_if_it_was_asked_for(machine: str, words: str) -> None:
+    run = simulate(machine, "doctor --only worked/slope")
+    assert checked(run) == ["cpu f32"]
+    assert words in run.all("unusable")[0]["message"]
+    assert words in simulate(machine, "doctor --device cuda", status=2).summary["message"]
+
+
+@pytest.mark.parametrize("command", ["doctor", "bench gemm --shape 8,8,8"])
+@pytest.mark.parametrize("dtype", ["tf32", "bf16"])
+def test_a_type_that_the_gpu_lacks_is_refused(command: str, dtype: str) -> None:
+    run = simulate("--capability 7.5", f"{command} --dtype {dtype}", status=2)
+    assert dtype in run.summary["message"]
+
+
+@pytest.mark.parametrize("dtype", ["f32", "tf32", "bf16"])
+def test_bench_times_the_kernels_of_its_type(dtype: str, tmp_path) -> None:
+    run = simulate(f"--report {tmp_path}", f"bench gemm --shape 64,128,256 --dtype {dtype}")
+    summary = run.summary
+    assert (summary["device"], summary["dtype"]) == ("cuda", dtype)
+    assert summary["gflops"] * summary["median_ms"] * 1e6 == pytest.approx(2 * 64 * 128 * 256)
+    lines = [line for path in tmp_path.iterdir() for line in path.read_text().splitlines()]
+    launches = Run([json.loads(line) for line in lines]).all("launch")
+    assert f"gemm_{dtype}_kk" in {launch["kernel"] for launch in launches}
+
+
+def test_bench_says_how_much_memory_it_lacks() -> None:
+    result = simulate("--memory 64M --launch-only", "bench gemm --shape 9000,9000,9000", status=2)
+    assert "free" in result.summary["message"]
