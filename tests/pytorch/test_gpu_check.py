@@ -1,0 +1,106 @@
+"""`scripts/gpu-check` reports what goes wrong. Shell scripts stand in for the GPU's programs."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from command import ROOT, TIMEOUT_SECONDS
+
+GPU = {"event": "gpu", "name": "Card", "capability": "9.0", "dtypes": ["f32", "f16"]}
+DOCTOR = [
+    {"event": "driver", "cuda": "13.0"},
+    GPU,
+    {"event": "summary", "cases": 5, "median_ms": 2.5},
+]
+SAYS_DOCTOR = "\n".join(f"echo '{json.dumps(event)}'" for event in DOCTOR)
+
+
+class Machine:
+    """A machine with no cargo, and only the programs that a test puts there."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.put("gradwire", SAYS_DOCTOR)
+        self.put("cases", "echo 'test result: ok. 0 passed; 0 failed'")
+        self.put("driver", "exit 1")
+        self.put("benches", "echo 'test f32/gemm/1x2x3 ... bench:      12,345 ns/iter (+/- 6)'")
+
+    def put(self, name: str, script: str) -> None:
+        (self.folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self.folder / name).chmod(0o755)
+
+    def check(self, *steps: str, status: int) -> str:
+        """The report, or the refusal."""
+        places = dict.fromkeys(["PATH", "CUDA_PATH", "CUDA_HOME"], str(self.folder))
+        folders = ["--binaries", self.folder, "--out", self.folder / "out"]
+        result = subprocess.run(
+            [sys.executable, ROOT / "scripts/gpu-check", *folders, *steps],
+            env=os.environ | places | {"CUDA_VISIBLE_DEVICES": ""},
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+        assert result.returncode == status, result.stdout + result.stderr
+        assert "Traceback" not in result.stderr
+        report = self.folder / "out/report.md"
+        return report.read_text() if report.exists() else result.stderr
+
+
+@pytest.fixture
+def machine(tmp_path: Path) -> Machine:
+    return Machine(tmp_path)
+
+
+def test_a_missing_sanitizer_fails_its_step_and_the_next_still_runs(machine: Machine) -> None:
+    report = machine.check("memcheck", "benches", status=1)
+    assert "| memcheck | FAILED |" in report
+    assert "compute-sanitizer is missing" in report
+    assert "| f32/gemm/1x2x3 | 12.3 |" in report
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        ("shift 4; \"$@\"; echo '========= ERROR SUMMARY: 0 errors'", 0),
+        ("shift 4; \"$@\"; echo '========= RACECHECK SUMMARY: 0 hazards displayed'", 0),
+        ("shift 4; \"$@\"; echo '========= RACECHECK SUMMARY: 2 hazards displayed'", 1),
+        ("shift 4; \"$@\"; echo '========= ERROR SUMMARY: 0 errors'; exit 1", 1),
+        ("echo '========= ERROR SUMMARY: 0 errors'", 1),
+    ],
+)
+def test_a_sanitizer_must_run_the_cases_and_find_nothing(
+    machine: Machine, script: str, status: int
+) -> None:
+    machine.put("compute-sanitizer", script)
+    assert ("FAILED" in machine.check("racecheck", status=status)) == bool(status)
+
+
+def test_running_no_test_is_not_a_pass(machine: Machine) -> None:
+    assert "no test ran" in machine.check("kernels", status=1)
+
+
+def test_a_peer_with_no_gpu_fails_the_step_and_our_times_are_kept(machine: Machine) -> None:
+    report = machine.check("gemm", status=1)
+    assert "sees no GPU" in report
+    assert "| 4096,4096,4096 | f32 | 2.5 |" in report
+
+
+def test_single_steps_share_a_report_until_the_build_changes(machine: Machine) -> None:
+    machine.check("memcheck", status=1)
+    assert "| memcheck | FAILED |" in machine.check("benches", status=0)
+    machine.put("gradwire", f"{SAYS_DOCTOR}\n# Another build.")
+    assert "| memcheck | not run |" in machine.check("benches", status=0)
+
+
+def test_the_simulator_cannot_pass_for_a_gpu(machine: Machine) -> None:
+    machine.put("gradwire", SAYS_DOCTOR.replace("Card", "Simulated card"))
+    assert "use --rehearse" in machine.check("benches", status=1)
+
+
+def test_missing_binaries_get_the_cure(machine: Machine) -> None:
+    (machine.folder / "cases").unlink()
+    assert "--prepare" in machine.check(status=1)
