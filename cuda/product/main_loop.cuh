@@ -32,24 +32,31 @@ DEVICE void main_loop(Math &math, LoaderA &a, LoaderB &b, uint32_t ring, Range d
         b.start(k, stage + TO_B);
         if constexpr (IS_ASYNC) ptx::commit_copies();
     };
-    const auto finish = [&](uint32_t stage) {
-        a.finish(stage);
-        b.finish(stage + TO_B);
-    };
 
     uint32_t reading = ring, filling = ring, ahead = depths.begin;
 #pragma unroll 1
     for (int i = 0; i < STAGES - 1; ++i, ahead += DEPTH, filling += Config::STAGE_BYTES) {
         start(ahead, filling);
-        finish(filling);
+        a.finish(filling);
+        b.finish(filling + TO_B);
     }
 #pragma unroll 1
     for (uint32_t k = depths.begin; k < depths.end; k += DEPTH, ahead += DEPTH) {
         // Past the barrier, all of this tile has arrived, and nobody still reads the last one.
         if constexpr (IS_ASYNC) ptx::wait_for_copies<STAGES - 2>();
         __syncthreads();
-        math.multiply(reading, reading + TO_B, [&] { start(ahead, filling); });
-        finish(filling);
+        const uint32_t tile_a = reading, tile_b = reading + TO_B;
+        if constexpr (IS_ASYNC) {
+            math.template multiply<0, DEPTH>(tile_a, tile_b, [&] { start(ahead, filling); });
+        } else {
+            // Registers have room for only one operand in flight beside the sums.
+            a.start(ahead, filling);
+            math.template multiply<0, DEPTH / 2>(tile_a, tile_b, [] {});
+            a.finish(filling);
+            b.start(ahead, filling + TO_B);
+            math.template multiply<DEPTH / 2, DEPTH>(tile_a, tile_b, [] {});
+            b.finish(filling + TO_B);
+        }
         filling = reading;
         reading += Config::STAGE_BYTES;
         if (reading == ring + STAGES * Config::STAGE_BYTES) reading = ring;

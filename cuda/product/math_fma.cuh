@@ -47,12 +47,13 @@ template <class TileA, class TileB, int ROWS, int COLUMNS> class FmaMath {
     DEVICE FmaMath(uint32_t first_row, uint32_t first_column)
         : a(first_row, lane_down()), b(first_column, lane_across()) {}
 
-    // Adds the product of two tiles, and calls `meanwhile` once.
-    template <class Work> DEVICE void multiply(uint32_t tile_a, uint32_t tile_b, Work meanwhile) {
+    // Adds the product of two tiles over depths `BEGIN..END`, and calls `meanwhile` once.
+    template <int BEGIN, int END, class Work>
+    DEVICE void multiply(uint32_t tile_a, uint32_t tile_b, Work meanwhile) {
         meanwhile();
         // Unrolled, this would overflow the instruction cache nearest the cores.
 #pragma unroll 1
-        for (uint32_t first_k = 0; first_k < TileA::DEPTH; first_k += 4) {
+        for (uint32_t first_k = BEGIN; first_k < END; first_k += 4) {
             float right[ACROSS][4][4];
 #pragma unroll
             for (int across = 0; across < ACROSS; ++across)

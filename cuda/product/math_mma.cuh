@@ -62,10 +62,12 @@ template <int FORMAT, class TileA, class TileB, int ROWS, int COLUMNS> class Mma
   public:
     DEVICE MmaMath(uint32_t first_row, uint32_t first_column) : a(first_row), b(first_column) {}
 
-    // Adds the product of two tiles. It calls `meanwhile` while its first fragments are on the way.
-    template <class Work> DEVICE void multiply(uint32_t tile_a, uint32_t tile_b, Work meanwhile) {
+    // Adds the product of two tiles over depths `BEGIN..END`. It calls `meanwhile` while its first
+    // fragments are on the way.
+    template <int BEGIN, int END, class Work>
+    DEVICE void multiply(uint32_t tile_a, uint32_t tile_b, Work meanwhile) {
 #pragma unroll
-        for (int k = 0; k < TileA::DEPTH; k += ReaderA::DEPTH) {
+        for (int k = BEGIN; k < END; k += ReaderA::DEPTH) {
             uint32_t left[DOWN][4], right[ACROSS][4];
 #pragma unroll
             for (int i = 0; i < DOWN; ++i)
@@ -73,7 +75,7 @@ template <int FORMAT, class TileA, class TileB, int ROWS, int COLUMNS> class Mma
 #pragma unroll
             for (int j = 0; j < ACROSS; ++j)
                 b.read(tile_b, 16 * j, k, right[j]);
-            if (k == 0) meanwhile();
+            if (k == BEGIN) meanwhile();
 #pragma unroll
             for (int i = 0; i < DOWN; ++i)
 #pragma unroll
