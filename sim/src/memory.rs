@@ -165,7 +165,7 @@ impl Memory {
     }
 
     /// One thread's load of up to 16 bytes, which the caller has found to be aligned.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn load(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), Fault> {
         let (allocation, offset) = self.locate(address, bytes.len())?;
         let wanted = bits(offset, bytes.len());
@@ -178,7 +178,7 @@ impl Memory {
 
     /// One thread's store of up to 16 bytes, which the caller has found to be aligned.
     /// Says whether it changed them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn store(&mut self, address: u64, bytes: &[u8]) -> Result<bool, Fault> {
         let (allocation, offset) = self.locate(address, bytes.len())?;
         allocation.written[offset / CHUNK] |= bits(offset, bytes.len());
@@ -200,7 +200,7 @@ impl Memory {
         Ok((allocation, offset..offset + len))
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate(&mut self, address: u64, len: usize) -> Result<(&mut Allocation, usize), Fault> {
         if !self.allocations.get(self.recent).is_some_and(|a| a.holds(address, len)) {
             self.recent = self.find(address, len)?;

@@ -126,6 +126,12 @@ impl Machine<'_> {
                 }
                 self.tally.traffic[at].shared += traffic::passes::<N>(addresses, mask);
             }
+            // The usual load of a parameter is the same in every lane.
+            Space::Parameter if addresses.iter().fold(0, |odd, a| odd | a ^ addresses[0]) == 0 => {
+                let offset = request.within(first(mask), N, self.parameters.len())?;
+                let bytes = &self.parameters[offset..offset + N];
+                data.iter_mut().for_each(|data| data[..N].copy_from_slice(bytes));
+            }
             _ => {
                 let local = self.program.layout.local_bytes;
                 for lane in lanes(mask) {
