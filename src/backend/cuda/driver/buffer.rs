@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use super::allocation::{Allocation, out_of_memory};
 use super::{Device, View, ViewMut};
@@ -15,7 +14,7 @@ use crate::tensor::Element;
 /// Streams take turns with a buffer: where one writes it, another's work waits on the GPU, unless
 /// an event already orders the two. Dropping a buffer waits for the queued work that uses it.
 pub struct Buffer<T: Element> {
-    allocation: Arc<Allocation>,
+    allocation: Allocation,
     len: usize,
     element: PhantomData<T>,
 }
@@ -48,7 +47,7 @@ impl<T: Element> Buffer<T> {
     }
 
     fn over(allocation: Allocation, len: usize) -> Self {
-        Self { allocation: Arc::new(allocation), len, element: PhantomData }
+        Self { allocation, len, element: PhantomData }
     }
 
     /// The number of elements.

@@ -1,12 +1,10 @@
 //! A queue of work: its order among other streams, and launches.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::{fmt, ptr};
 
 use cust::sys::{self, CUevent_flags, CUstream, CUstream_flags, CUstream_st};
 
-use super::allocation::Allocation;
 use super::status::Status;
 use super::timeline::{Moment, RawEvent, Timeline};
 use super::{Device, Event, Handle, View, ViewMut};
@@ -24,8 +22,6 @@ pub struct Stream {
     now: Moment,
     /// The latest event of each other stream that this one has waited for.
     awaited: Vec<Moment>,
-    /// What the next launch uses, kept from being freed before it is queued.
-    operands: Vec<Arc<Allocation>>,
 }
 
 /// The size of a launch, in one dimension.
@@ -65,7 +61,6 @@ impl Stream {
             owned,
             now: Timeline::begin(marker, handle),
             awaited: Vec::new(),
-            operands: Vec::new(),
         }
     }
 
@@ -110,21 +105,18 @@ impl Stream {
         unsafe { sys::cuStreamSynchronize(self.handle()) }.to("finish the GPU's work")?;
         self.now.note_passed();
         self.now.epoch += 1;
-        self.operands.clear();
         Ok(())
     }
 
-    /// The address of what the next launch reads.
+    /// The address of what the next launches read.
     pub(crate) fn input<T: Element>(&mut self, view: View<'_, T>) -> Result<u64> {
         self.will_read(view)?;
-        self.hold(view.allocation);
         Ok(view.address())
     }
 
-    /// The address of what the next launch writes, and may read.
+    /// The address of what the next launches write, and may read.
     pub(crate) fn output<T: Element>(&mut self, view: &ViewMut<'_, T>) -> Result<u64> {
         self.will_write(view)?;
-        self.hold(view.as_view().allocation);
         Ok(view.address())
     }
 
@@ -133,8 +125,8 @@ impl Stream {
     /// # Safety
     ///
     /// `P` is the kernel's one parameter. The kernel touches only memory whose address came from
-    /// [`Self::input`] or, if it writes there, [`Self::output`]; and since then, the stream has
-    /// done nothing but launch kernels.
+    /// [`Self::input`] or, if it writes there, [`Self::output`]. Those views are still borrowed,
+    /// and the stream has since done nothing but launch kernels.
     pub(crate) unsafe fn launch<P: Copy>(
         &mut self,
         name: &str,
@@ -152,7 +144,6 @@ impl Stream {
             }
             .to(format_args!("launch kernel {name}"))?;
         }
-        self.operands.clear();
         Ok(())
     }
 
@@ -191,12 +182,6 @@ impl Stream {
     fn wait_for(&self, event: &RawEvent) -> Result<()> {
         // SAFETY: the stream and the event both live.
         unsafe { sys::cuStreamWaitEvent(self.handle(), event.handle(), 0) }.to("wait for an event")
-    }
-
-    fn hold(&mut self, allocation: &Arc<Allocation>) {
-        if !self.operands.iter().any(|held| Arc::ptr_eq(held, allocation)) {
-            self.operands.push(Arc::clone(allocation));
-        }
     }
 }
 

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
-use std::sync::Arc;
 
 use super::allocation::Allocation;
 use crate::tensor::Element;
@@ -12,7 +11,7 @@ use crate::{Error, Result};
 /// A run of a [`Buffer`](super::Buffer) that queued work may read.
 #[derive(Clone, Copy)]
 pub struct View<'a, T: Element> {
-    pub(super) allocation: &'a Arc<Allocation>,
+    pub(super) allocation: &'a Allocation,
     address: u64,
     len: usize,
     element: PhantomData<T>,
@@ -24,7 +23,7 @@ pub struct View<'a, T: Element> {
 pub struct ViewMut<'a, T: Element>(View<'a, T>, PhantomData<*mut ()>);
 
 impl<'a, T: Element> View<'a, T> {
-    pub(super) fn new(allocation: &'a Arc<Allocation>, len: usize) -> Self {
+    pub(super) fn new(allocation: &'a Allocation, len: usize) -> Self {
         Self { allocation, address: allocation.address, len, element: PhantomData }
     }
 
