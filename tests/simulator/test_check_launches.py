@@ -18,6 +18,7 @@ def run(
     ptx: int = 80,
     *,
     trips: int = 5,
+    barriers: int = 5,
     mma: int = 64,
     async_copies: int = 10,
     loads: int = 10,
@@ -26,6 +27,7 @@ def run(
     store_conflicts: int = 0,
 ) -> Record:
     totals = {
+        "barriers": barriers,
         "mma": mma,
         "async_copies": async_copies,
         "global_loads": {"requests": loads, "cost": 160 + extra_sectors, "least": 160},
@@ -57,6 +59,8 @@ def test_good_reports_pass(tmp_path: Path) -> None:
         # Ragged and short cases may stand beside the one that shows the kernel's pattern.
         run(extra_sectors=80),
         run(trips=1),
+        # An empty K leaves only the epilogue's loop.
+        run(trips=16, barriers=0, mma=0, async_copies=0),
         run("conv_dgrad_f32_wide", 75, mma=0, async_copies=0),
         {**run("convert"), "main_loop": None},
     )
@@ -78,6 +82,7 @@ def test_good_reports_pass(tmp_path: Path) -> None:
         ([run(extra_sectors=160), run(loads=160)], "2.000 times the sectors"),
         ([run(loads=160)], "too few rows"),
         ([run(trips=4)], "no block ran over 4 K tiles"),
+        ([run(trips=2), run(trips=16, barriers=0)], "no block ran over 2 K tiles"),
         ([run(mma=0)], "does not use tensor cores"),
         ([run(async_copies=0)], "does not use cp.async"),
         ([{**run(), "main_loop": None}], "no run had a main loop"),
