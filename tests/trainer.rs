@@ -51,19 +51,37 @@ fn on_two_ranks(
     })
 }
 
+/// Fails if this thread has allocated since the step before. The first step counts the start-up.
+fn assert_no_allocations(event: Event<'_>) -> Result<()> {
+    if let Event::Step(step) = event {
+        let allocations = ALLOCATIONS.replace(0);
+        assert_eq!(allocations > 0, step.step == 1, "{allocations} in step {}", step.step);
+    }
+    Ok(())
+}
+
 #[test]
 fn steps_allocate_nothing() {
     let adjust = |_, options: &mut TrainOptions| {
         (options.threads, options.settings.accumulate) = (Some(2), Some(2));
     };
-    let results = on_two_ranks(adjust, |_, event| {
-        if let Event::Step(step) = event {
-            let allocations = ALLOCATIONS.replace(0);
-            assert_eq!(allocations > 0, step.step == 1, "{allocations} in step {}", step.step);
-        }
-        Ok(())
-    });
+    let results = on_two_ranks(adjust, |_, event| assert_no_allocations(event));
     assert!(results.into_iter().all(|summary| summary.unwrap().steps == 40));
+}
+
+#[cfg(feature = "cuda")]
+mod gpu {
+    use super::*;
+
+    #[test]
+    fn steps_allocate_nothing() {
+        let mut options = TrainOptions::default();
+        options.device = gradwire::train::Device::Cuda(0);
+        let settings = &mut options.settings;
+        (settings.steps, settings.batch, settings.accumulate) = (Some(4), Some(3), Some(2));
+        let (model, mut comm) = (Model::open("fashion").unwrap(), Communicator::single());
+        assert_eq!(train(&model, &options, &mut comm, assert_no_allocations).unwrap().steps, 4);
+    }
 }
 
 #[test]

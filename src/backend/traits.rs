@@ -36,6 +36,8 @@ pub(crate) trait Backend: Sized + 'static {
     /// The steps that the host queues beyond the one whose results it reads, so that the device
     /// always has work while the host waits.
     const LEAD: usize;
+    /// The most elements in a conv's input or output.
+    const MOST_CONV_LEN: usize;
 
     /// The type of activations and their gradients. Parameters are always `f32`.
     type Float: Float;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::Result;
 use crate::backend::Backend;
+use crate::error::ensure;
 use crate::ops::{Activation, Conv2d, Gradients, Linear, Parameters, Saved};
 use crate::tensor::Shape;
 
@@ -69,9 +70,17 @@ impl Stage {
         Self { name: name.to_owned(), op, output_len: output.len(), slot: None }
     }
 
-    pub fn workspace_bytes(&self, backend: &impl Backend, rows: usize) -> Result<usize> {
+    /// Also refuses more rows than the back end's kernels can take.
+    pub fn workspace_bytes<B: Backend>(&self, backend: &B, rows: usize) -> Result<usize> {
         let bytes = match self.op {
             Op::Conv2d { op, .. } => {
+                let most = B::MOST_CONV_LEN / op.input_len().max(op.output_len());
+                ensure!(
+                    rows <= most,
+                    "layer {:?}: this device takes at most {most} samples of its size at once, not \
+                     {rows}; lower --batch, or make the layer smaller",
+                    self.name
+                );
                 op.with_batch(rows).map(|op| backend.conv2d_workspace_bytes(&op))
             }
             Op::Linear { op, .. } => {

@@ -16,11 +16,9 @@ fn wrong_flags() {
         ("--optimizer adan", "adam"),
         ("--threads 0", "threads must be from 1"),
         ("--timeout 0", "seconds above 0"),
-        ("--device cuda", "--device cpu"),
         ("--device gpu", "cuda:N"),
         ("--device cuda:-1", "cuda:N"),
         ("--dtype f16", "bf16"),
-        ("--dtype bf16 --device cpu", "--dtype f32"),
         ("--dtype bf16", "--dtype f32"),
         ("--bach 3", "--bach"),
     ] {
@@ -28,6 +26,26 @@ fn wrong_flags() {
     }
     place.fails("train --ranks 0", 2, &["--ranks"]);
     assert_eq!(place.command("model vgg99").output().unwrap().status.code(), Some(2));
+}
+
+#[test]
+#[cfg(all(target_os = "linux", not(feature = "cuda")))]
+fn a_build_without_cuda_gives_the_command_that_adds_it() {
+    const BUILD: &str = "cargo install --path . --features cuda";
+    let place = Place::new();
+    place.refuses(&format!("{TRAIN} --device cuda"), &[BUILD, "--device cpu"]);
+
+    // This build only asks whether the driver loads, so any library can play its part.
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let library = maps.split_whitespace().find(|word| word.contains("/libc.so")).unwrap();
+    std::os::unix::fs::symlink(library, place.path("libcuda.so.1")).unwrap();
+    for (flags, hints) in [("--device auto", 1), ("--device auto --ranks 2", 1), ("", 0)] {
+        let mut command = place.command(&format!("{TRAIN} --steps 1 {flags}"));
+        let output = command.env("LD_LIBRARY_PATH", place.path("")).output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{stderr}");
+        assert_eq!(stderr.matches(BUILD).count(), hints, "{flags}: {stderr}");
+    }
 }
 
 #[test]

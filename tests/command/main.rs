@@ -101,9 +101,14 @@ impl Place {
 
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gradwire"));
-        command.args(arguments.split_whitespace()).current_dir(self.0.path());
-        // These tests are of the CPU, even where a GPU would be the default.
-        command.env("CUDA_VISIBLE_DEVICES", "");
+        let mut words = arguments.split_whitespace();
+        let subcommand = words.next().unwrap();
+        command.arg(subcommand).current_dir(self.0.path());
+        // These tests are of the CPU, even where a GPU would be the default. A later flag wins.
+        if ["train", "predict", "bench"].contains(&subcommand) {
+            command.args(["--device", "cpu"]);
+        }
+        command.args(words);
         command
     }
 

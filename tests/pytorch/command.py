@@ -60,13 +60,22 @@ class Gradwire:
 
     binary: Path
     folder: Path
+    # Without one, the command chooses.
+    device: str | None = "cpu"
+    # A command that runs it, such as the simulator's.
+    wrapper: tuple[str, ...] = ()
 
-    def run(self, command, **options):
-        arguments = [str(self.binary), command, *as_flags(options), "--json"]
-        result = subprocess.run(
+    def attempt(self, command, **options):
+        """The finished process, whatever its status."""
+        options = ({"device": self.device} if self.device else {}) | options
+        arguments = [*self.wrapper, str(self.binary), command, *as_flags(options), "--json"]
+        return subprocess.run(
             arguments, cwd=self.folder, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
         )
-        assert result.returncode == 0, f"{' '.join(arguments)}\n{result.stderr}"
+
+    def run(self, command, **options):
+        result = self.attempt(command, **options)
+        assert result.returncode == 0, f"{' '.join(result.args)}\n{result.stderr}"
         run = Run([json.loads(line) for line in result.stdout.splitlines()])
         assert run.summary["event"] == "summary"
         return run

@@ -1,14 +1,30 @@
+from pathlib import Path
+
 import pytest
 import torch
 
 pytest.register_assert_rewrite("command", "reference")
 
 from command import Gradwire, find_binary  # noqa: E402
+from gpus import Gpus, real_capability  # noqa: E402
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
 @pytest.fixture
 def gradwire(tmp_path):
     return Gradwire(find_binary(), tmp_path)
+
+
+@pytest.fixture
+def gpus(gradwire):
+    return Gpus(gradwire, real_capability(gradwire.binary))
+
+
+@pytest.fixture(scope="session")
+def fashion():
+    assert FASHION.is_dir(), "run `scripts/setup fashion` to install dataset-fashion-mnist"
+    return FASHION
 
 
 @pytest.fixture(autouse=True)

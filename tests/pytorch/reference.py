@@ -1,7 +1,8 @@
 """Training in PyTorch, and what it means to match it.
 
 A run matches when, from the same state as an f64 run, each step's loss and the change in each
-tensor agree to `BOUND` in relative L2. No tensor is exempt.
+tensor agree to `BOUND` in relative L2. In tf32 and bf16 the f64 run rounds its operands as the
+command does, and the bound is `ROUNDED_BOUND`. No tensor is exempt.
 """
 
 import itertools
@@ -9,9 +10,11 @@ from dataclasses import dataclass, field
 
 import torch
 
+import rounding
 from torch_model import Model
 
 BOUND = 1e-3
+ROUNDED_BOUND = 1e-2
 
 OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
 
@@ -27,6 +30,12 @@ class Case:
     batch: int = 4
     # Whether `y` is `[N]` class numbers, and not `[N, outputs]` targets.
     classes: bool = True
+    # As `--dtype` spells it.
+    precision: str = "f32"
+
+    @property
+    def bound(self):
+        return BOUND if self.precision == "f32" else ROUNDED_BOUND
 
     def model(self, dtype=torch.float32):
         """The module at its initial weights, which are f32 values in any type."""
@@ -52,6 +61,7 @@ class Case:
             "data": gradwire.tensor_file("data", self.data()),
             "batch": self.batch,
             "no_shuffle": True,
+            "dtype": self.precision,
         }
 
     def train(self, steps, dtype=torch.float64):
@@ -63,7 +73,7 @@ class Case:
         losses = []
         for x, y in itertools.islice(itertools.cycle(epoch), steps):
             optimizer.zero_grad()
-            loss = model.loss(model(x.to(dtype)), y)
+            loss = model.loss(rounding.forward(model, x.to(dtype), self.precision), y)
             loss.backward()
             optimizer.step()
             losses.append(loss.item())
@@ -101,11 +111,13 @@ def assert_matches(gradwire, case, steps, **flags):
     """Trains `case` with the command, holds it to PyTorch's result, and returns the run."""
     run, weights = gradwire.train(**case.flags(gradwire), steps=steps, **flags)
     assert [event["step"] for event in run.all("step")] == list(range(1, steps + 1))
-    assert_within(BOUND, errors(case, steps, run.losses, weights))
+    assert_within(case.bound, errors(case, steps, run.losses, weights))
     return run
 
 
 def assert_rounding_is_small(case, steps):
     """PyTorch's own f32 run is well inside the bound, so a miss is a fault and not rounding."""
     losses, model = case.train(steps, torch.float32)
-    assert_within(BOUND / 10, errors(case, steps, losses, model.tensors()))
+    # A sum's last bit can tip the rounding of an operand, and later layers spread that difference.
+    margin = 10 if case.precision == "f32" else 2
+    assert_within(case.bound / margin, errors(case, steps, losses, model.tensors()))

@@ -3,7 +3,6 @@
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,8 +11,6 @@ import reference
 from command import ROOT
 
 pytestmark = pytest.mark.slow
-
-FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 # The rate is large so that f32 weights show the small gradients of the first layers.
 DISCRIMINATOR = reference.Case(cases.discriminator(), cases.sgd(100.0), samples=2, batch=2)
@@ -26,12 +23,6 @@ def report(capsys):
             print(f"\n{text}")
 
     return show
-
-
-@pytest.fixture
-def fashion():
-    assert FASHION.is_dir(), "run `scripts/setup fashion` to install dataset-fashion-mnist"
-    return FASHION
 
 
 def test_fashion_passes_84_percent_in_one_epoch(gradwire, fashion, report):

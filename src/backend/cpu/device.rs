@@ -14,6 +14,7 @@ use crate::tensor::Element;
 
 impl Backend for Cpu<'static> {
     const LEAD: usize = 0;
+    const MOST_CONV_LEN: usize = usize::MAX;
 
     type Float = f32;
     /// Private pages, or memory that other ranks can read.

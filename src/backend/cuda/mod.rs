@@ -24,6 +24,8 @@
 #![allow(unsafe_code)]
 
 mod activation;
+#[cfg(feature = "train")]
+pub(crate) mod backend;
 mod call;
 mod column_sums;
 mod conv;

@@ -1,6 +1,6 @@
 //! Choosing the back end. Everything else in the trainer is written once, for any of them.
 
-#[path = "no_gpu.rs"]
+#[cfg_attr(not(feature = "cuda"), path = "no_gpu.rs")]
 mod gpu;
 
 use std::fmt;

@@ -1,0 +1,64 @@
+//! A rank on a GPU.
+
+use super::{Precision, Work};
+use crate::Result;
+use crate::backend::Backend;
+use crate::backend::cuda::backend::Cuda;
+use crate::comm::{Communicator, Reduction};
+pub(super) use crate::cuda::Device;
+use crate::nn::{Blueprint, Exchange, Rank};
+use crate::tensor::{Element, Float, bf16};
+use crate::train::Observer;
+
+pub(super) fn count() -> Result<usize> {
+    Device::count()
+}
+
+pub(super) fn open(number: usize) -> Result<Device> {
+    Device::open(number)
+}
+
+pub(super) fn run<W: Work>(
+    device: Device,
+    precision: Precision,
+    comm: &mut Communicator,
+    work: W,
+    observe: &mut Observer<'_>,
+) -> Result<W::Output> {
+    match precision {
+        Precision::F32 | Precision::Tf32 => {
+            let backend = Cuda::<f32>::new(&device, precision == Precision::Tf32)?;
+            work.run(&mut Rank::new(backend, comm)?, observe)
+        }
+        Precision::Bf16 => {
+            work.run(&mut Rank::new(Cuda::<bf16>::new(&device, false)?, comm)?, observe)
+        }
+    }
+}
+
+/// Ranks sum through the host's memory, so the host waits for each bucket.
+impl<F: Float> Exchange for Cuda<F> {
+    /// A lone rank has nothing to send, and updates every parameter in one launch.
+    fn bucket_len(comm: &Communicator) -> usize {
+        if comm.size() == 1 { usize::MAX } else { Blueprint::BUCKET_LEN }
+    }
+
+    fn alloc_shared<T: Element>(
+        &mut self,
+        _: &mut Communicator,
+        len: usize,
+    ) -> Result<Self::Buffer<T>> {
+        self.alloc(len)
+    }
+
+    fn sum<T: Element>(
+        &mut self,
+        comm: &mut Communicator,
+        data: Self::ViewMut<'_, T>,
+    ) -> Result<()> {
+        if comm.size() == 1 {
+            return Ok(());
+        }
+        self.change_on_host(data, |piece| comm.all_reduce(piece, Reduction::Sum))
+    }
+}

@@ -1,0 +1,71 @@
+"""A model's forward and backward passes, with operands rounded as `--dtype` rounds them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from torch_model import Model
+
+Rounder = Callable[[Tensor], Tensor]
+
+
+def tf32(x: Tensor) -> Tensor:
+    """Keeps 10 bits of the mantissa, with ties away from zero."""
+    bits = x.float().contiguous().view(torch.int32)
+    return ((bits + 0x1000) & ~0x1FFF).view(torch.float32).to(x.dtype)
+
+
+def bf16(x: Tensor) -> Tensor:
+    return x.float().bfloat16().to(x.dtype)
+
+
+class Round(torch.autograd.Function):
+    """Rounds a value on its way forward, and its gradient on the way back."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, value: Rounder, gradient: Rounder) -> Tensor:
+        context.gradient = gradient
+        return value(x)
+
+    @staticmethod
+    def backward(context: Any, dy: Tensor) -> tuple[Tensor, None, None]:
+        return context.gradient(dy), None, None
+
+
+def rounded(x: Tensor, value: Rounder = torch.clone, gradient: Rounder = torch.clone) -> Tensor:
+    return Round.apply(x, value, gradient)
+
+
+def tf32_layer(layer: nn.Module, x: Tensor) -> Tensor:
+    """Only the operands of products are rounded, so neither a bias nor its gradient is."""
+    if not isinstance(layer, nn.Conv2d | nn.Linear):
+        return layer(x)
+    parameters = {"weight": rounded(layer.weight, tf32)}
+    if layer.bias is None:
+        return rounded(functional_call(layer, parameters, rounded(x, tf32)), gradient=tf32)
+    parameters["bias"] = torch.zeros_like(layer.bias)
+    product = rounded(functional_call(layer, parameters, rounded(x, tf32)), gradient=tf32)
+    return product + layer.bias.reshape(-1, *[1] * (product.dim() - 2))
+
+
+def bf16_layer(layer: nn.Module, x: Tensor, following: nn.Module | None) -> Tensor:
+    """Results and their gradients are stored rounded, but for the input of a fused activation."""
+    if not isinstance(layer, nn.Conv2d | nn.Linear):
+        return rounded(layer(x), bf16, bf16)
+    y = functional_call(layer, {"weight": rounded(layer.weight, bf16)}, x)
+    activations = nn.ReLU | nn.LeakyReLU | nn.Sigmoid
+    fused = isinstance(layer, nn.Linear) and isinstance(following, activations)
+    return rounded(y, torch.clone if fused else bf16, bf16)
+
+
+def forward(model: Model, x: Tensor, precision: str) -> Tensor:
+    if precision == "f32":
+        return model(x)
+    layers = list(model.layers)
+    x = bf16(x) if precision == "bf16" else x
+    for layer, following in zip(layers, [*layers[1:], None], strict=True):
+        x = bf16_layer(layer, x, following) if precision == "bf16" else tf32_layer(layer, x)
+    return x

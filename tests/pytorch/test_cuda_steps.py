@@ -1,0 +1,86 @@
+"""What a step asks of the driver, as the simulator reports it."""
+
+import re
+from collections import Counter
+
+import pytest
+
+import cases
+from gpus import Event, Gpus, kernels, of_kind
+
+pytestmark = pytest.mark.cuda
+
+PIPELINED = re.compile(r"conv_(forward|dgrad|wgrad)_(f32|tf32|bf16)_(wide|narrow)")
+
+
+def assert_no_stall(calls: list[Event]) -> None:
+    """The host allocates nothing, and waits only for events with kernels queued behind them."""
+    assert not of_kind(calls, "allocate")
+    assert all(copy["pinned"] for copy in of_kind(calls, "copy") if copy["direction"] != "device")
+    for wait in of_kind(calls, "wait"):
+        assert wait["call"] == "cuEventSynchronize"
+        assert wait["left"] > 0
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+def test_a_step_never_stalls_the_gpu(gpus: Gpus, parts: int) -> None:
+    case, steps = cases.SHARES["uneven-adam"], 7
+    flags = case.flags(gpus.gradwire) | {"steps": steps, "accumulate": parts}
+    trace = gpus.trace({}, "train", **flags)
+    periods = trace.periods("optimizer_")
+    assert len(periods) == steps, "one launch updates every parameter"
+    # The first period holds the start-up too.
+    calls = [call for period in periods[1:] for call in period]
+    assert_no_stall(calls)
+    assert of_kind(calls, "wait"), "the host does not run ahead for ever"
+
+    uploads = [copy for copy in of_kind(calls, "copy") if copy["direction"] == "upload"]
+    sample_bytes = 4 * case.data()["x"][0].numel()
+    assert sum(copy["bytes"] for copy in uploads) >= 2 * case.samples * sample_bytes
+    busy = {launch["stream"] for launch in of_kind(calls, "launch")}
+    assert not busy & {copy["stream"] for copy in uploads}
+
+    # Each step is queued whole before the one before it has had to finish.
+    updates = Counter[str]()
+    for call in trace.calls:
+        if call.get("kernel", "").startswith("optimizer_"):
+            updates[call["event"]] += 1
+            if call["event"] == "run":
+                assert updates["launch"] == min(updates["run"] + 1, steps)
+    assert all(step["ms"] > 0 for step in trace.run.all("step"))
+    assert trace.run.summary["time_ms"]["compute"] > trace.run.summary["time_ms"]["update"] > 0
+
+
+def test_prediction_never_stalls_the_gpu(gpus: Gpus) -> None:
+    case = cases.SINGLE["mse-targets"]
+    flags = {key: case.flags(gpus.gradwire)[key] for key in ("model", "init", "data")}
+    periods = gpus.trace({}, "predict", **flags, batch=2, out="out.csv").periods("convert")
+    assert len(periods) == case.samples // 2
+    assert_no_stall([call for period in periods[1:] for call in period])
+
+
+@pytest.mark.parametrize(
+    ("capability", "precision", "batch"),
+    [(8.0, "f32", 2), (8.0, "tf32", 2), (8.0, "bf16", 2), (8.6, "bf16", 32), (7.5, "f32", 2)],
+)
+def test_the_full_size_discriminator_launches_the_pipelined_kernels(
+    gpus: Gpus, capability: float, precision: str, batch: int
+) -> None:
+    """The simulator fails the run if any launch passes a limit of the device."""
+    simulator = {"capability": capability, "launch_only": True}
+    trace = gpus.trace(simulator, "train", dtype=precision, batch=batch, steps=2)
+    assert trace.run.start["parameters"] == 138_905_153
+    _, step = trace.periods("optimizer_")
+    assert_no_stall(step)
+
+    def pipelined(kind: str) -> list[bool]:
+        names = [name for name in kernels(step) if name.startswith(f"conv_{kind}")]
+        found = [PIPELINED.fullmatch(name) for name in names]
+        return [match is not None and match[2] == precision for match in found]
+
+    # The first conv, of three channels, has a path of its own and no input gradient.
+    assert pipelined("forward")[1:] == [True] * 7
+    assert pipelined("wgrad")[:-1] == [True] * 7
+    # A stride of 2 may take a launch for each phase.
+    assert len(pipelined("dgrad")) >= 7
+    assert all(pipelined("dgrad"))
