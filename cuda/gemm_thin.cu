@@ -11,13 +11,24 @@
 constexpr uint32_t LOADS = 4;
 static_assert(DOTS_COLUMNS == LOADS && LOADS == QUAD && THIN_MOST * LOADS == WARP);
 
-// Calls `use(row, quad)` with each row's quad of A at depth `k`.
+// Calls `use(row, left, right)` with each row's quad of A at depth `k`, and the quads of B that
+// are on their way in `bits`. A's loads join those, so a trip waits for memory only once.
 template <class Use>
-DEVICE void each_row(const GemmParams &p, uint32_t batch, uint32_t k, uint32_t len, Use use) {
+DEVICE void each_row(const GemmParams &p, uint32_t batch, uint32_t k, uint32_t len,
+                     const uint4 (&bits)[LOADS], Use use) {
     const uint64_t first = batch * p.a.batch_stride + k;
+    uint4 rows[THIN_MOST] = {};
 #pragma unroll
     for (uint32_t row = 0; row < THIN_MOST; ++row)
-        if (row < p.product.m) use(row, load_quad(p.a.tensor, first + row * p.a.row_stride, len));
+        if (row < p.product.m)
+            rows[row] = fetch_quad(p.a.tensor, first + row * p.a.row_stride, len);
+    Quad right[LOADS];
+#pragma unroll
+    for (uint32_t i = 0; i < LOADS; ++i)
+        right[i] = decode_quad(p.b.tensor, bits[i]);
+#pragma unroll
+    for (uint32_t row = 0; row < THIN_MOST; ++row)
+        if (row < p.product.m) use(row, decode_quad(p.a.tensor, rows[row]), right);
 }
 
 // Lane `i` gets the warp's total of `values[i]`. Each exchange halves the values that a lane keeps.
@@ -47,20 +58,18 @@ KERNEL(gemm_thin_dots, DotsParams, BLOCK_THREADS, 2) {
     for (uint32_t k = begin + (member * WARP + lane) * QUAD; k < end; k += step) {
         const uint32_t len = quad_len(k, end);
         uint4 bits[LOADS];
-        Quad right[LOADS];
 #pragma unroll
         for (uint32_t j = 0; j < LOADS; ++j)
             bits[j] = fetch_quad(b.tensor, first + j * b.row_stride + k, j < columns ? len : 0);
+        each_row(p.gemm, block.batch, k, len, bits,
+                 [&](uint32_t row, Quad left, const Quad *right) {
 #pragma unroll
-        for (uint32_t j = 0; j < LOADS; ++j)
-            right[j] = decode_quad(b.tensor, bits[j]);
-        each_row(p.gemm, block.batch, k, len, [&](uint32_t row, const Quad &left) {
+                     for (uint32_t j = 0; j < LOADS; ++j)
 #pragma unroll
-            for (uint32_t j = 0; j < LOADS; ++j)
-#pragma unroll
-                for (uint32_t i = 0; i < QUAD; ++i)
-                    sums[row * LOADS + j] = fmaf(left.at[i], right[j].at[i], sums[row * LOADS + j]);
-        });
+                         for (uint32_t i = 0; i < QUAD; ++i)
+                             sums[row * LOADS + j] =
+                                 fmaf(left.at[i], right[j].at[i], sums[row * LOADS + j]);
+                 });
     }
 
     __shared__ Quad parts[BLOCK_WARPS][THIN_MOST];
@@ -87,14 +96,10 @@ KERNEL(gemm_thin_rows, GemmParams, BLOCK_THREADS, 2) {
     for (uint32_t k = begin + warp * LOADS; k < end; k += step) {
         const uint32_t len = quad_len(k, end);
         uint4 bits[LOADS];
-        Quad right[LOADS];
 #pragma unroll
         for (uint32_t i = 0; i < LOADS; ++i)
             bits[i] = fetch_quad(b.tensor, first + (k + i) * b.row_stride, i < len ? columns : 0);
-#pragma unroll
-        for (uint32_t i = 0; i < LOADS; ++i)
-            right[i] = decode_quad(b.tensor, bits[i]);
-        each_row(p, block.batch, k, len, [&](uint32_t row, const Quad &left) {
+        each_row(p, block.batch, k, len, bits, [&](uint32_t row, Quad left, const Quad *right) {
 #pragma unroll
             for (uint32_t i = 0; i < LOADS; ++i)
                 add_product(sums[row], left.at[i], right[i]);

@@ -31,6 +31,7 @@ template <int FORMAT, int ROWS, int COLUMNS> struct Pipelined : Shape<ROWS, COLU
     static constexpr int ELEMENT_BYTES = FORMAT == FORMAT_F16 || FORMAT == FORMAT_BF16 ? 2 : 4;
     // As many as fit. Without cp.async, a tile in flight is in registers, and more would not help.
     static constexpr int STAGES = HAS_AMPERE ? 48 * 1024 / Base::STAGE_BYTES : 2;
+    static_assert(STAGES <= 4, "scripts/check-launches asks for runs of only five tiles");
 
     template <class Tile, class Source> using Loader = ChunkLoader<Tile, Source>;
     template <class A, class B>

@@ -9,7 +9,7 @@ use crate::Result;
 
 const WARPS: usize = BLOCK_THREADS as usize / WARP;
 /// Registers allow this many blocks on a multiprocessor.
-const RESIDENT: usize = 3;
+const RESIDENT: usize = 2;
 /// The fewest trips along K for which another warp joins a team: each ends with 31 shuffles.
 const LEAST_TRIPS: usize = 2;
 
