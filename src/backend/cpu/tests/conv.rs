@@ -161,7 +161,7 @@ fn a_kernel_that_is_not_square_gets_its_gradient() {
 fn a_strided_input_gradient_multiplies_each_tap_once() {
     let op =
         Conv2d::builder([1, 1, 8, 8], 1, [3, 3]).stride([2, 2]).padding([1, 1]).build().unwrap();
-    let phases = super::super::conv_dgrad::phases(op);
+    let phases = crate::backend::phase::Phase::all(op);
     let products: usize = phases.map(|phase| phase.window.rows() * phase.window.columns()).sum();
     assert_eq!(products, 4 * 4 * 9);
 }
