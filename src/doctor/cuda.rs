@@ -175,10 +175,10 @@ fn queue<T: Float>(
         (Call::ActivationBackward(op), [x, dy], [dx]) => {
             gpu.activation_backward::<T>(op, x.get()?, dy.get()?, dx.get_mut()?)
         }
-        (Call::Convert, [from], [to]) => match to.dtype {
-            DType::F16 => gpu.convert::<T, f16>(from.get()?, to.get_mut()?),
-            DType::Bf16 => gpu.convert::<T, bf16>(from.get()?, to.get_mut()?),
-            _ => gpu.convert::<T, f32>(from.get()?, to.get_mut()?),
+        (Call::Convert, [from], [to]) => match from.dtype {
+            DType::F16 => convert::<f16>(gpu, from.get()?, to),
+            DType::Bf16 => convert::<bf16>(gpu, from.get()?, to),
+            _ => convert::<f32>(gpu, from.get()?, to),
         },
         (Call::Transpose(shape), [from], [to]) => {
             gpu.transpose::<T>(shape, from.get()?, to.get_mut()?)
@@ -198,5 +198,13 @@ fn queue<T: Float>(
             gpu.update(&op, pace.get()?, updates.collect::<Result<Vec<_>>>()?)
         }
         _ => unreachable!("{call:?} was given another call's tensors"),
+    }
+}
+
+fn convert<A: Float>(gpu: &mut Gpu, from: View<'_, A>, to: &mut Twin) -> Result<()> {
+    match to.dtype {
+        DType::F16 => gpu.convert::<A, f16>(from, to.get_mut()?),
+        DType::Bf16 => gpu.convert::<A, bf16>(from, to.get_mut()?),
+        _ => gpu.convert::<A, f32>(from, to.get_mut()?),
     }
 }

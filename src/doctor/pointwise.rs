@@ -62,11 +62,12 @@ impl Maker<'_> {
         Ok(Job { call, inputs, outputs, expected })
     }
 
-    /// From the subject's type to each of the three.
+    /// Both ways between the subject's type and each type that any GPU with that one also has.
     pub fn convert(&mut self, len: usize) -> Result<Vec<Job>> {
-        let from = self.arithmetic.dtype;
-        let types = [DType::F32, DType::F16, DType::Bf16].into_iter();
-        types.map(|to| self.copy(Call::Convert, [from, to], len)).collect()
+        let own = self.arithmetic.dtype;
+        let older = [DType::F32, DType::F16].into_iter().take_while(|&other| other != own);
+        let pairs = older.flat_map(|other| [[own, other], [other, own]]).chain([[own; 2]]);
+        pairs.map(|types| self.copy(Call::Convert, types, len)).collect()
     }
 
     pub fn transpose(&mut self, [batch, rows, columns]: [usize; 3]) -> Result<Vec<Job>> {

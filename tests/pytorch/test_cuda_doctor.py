@@ -75,5 +75,5 @@ def test_bench_times_the_kernels_of_its_type(dtype: str, tmp_path) -> None:
 
 
 def test_bench_says_how_much_memory_it_lacks() -> None:
-    result = simulate("--memory 64M --launch-only", "bench gemm --shape 9000,9000,9000", status=2)
-    assert "free" in result.summary["message"]
+    run = simulate("--memory 64M", "bench gemm --device cuda --shape 9000,1,9000", status=2)
+    assert "free" in run.summary["message"]
