@@ -51,6 +51,15 @@ def test_a_step_never_stalls_the_gpu(gpus: Gpus, parts: int) -> None:
     assert trace.run.summary["time_ms"]["compute"] > trace.run.summary["time_ms"]["update"] > 0
 
 
+def test_the_wait_before_an_evaluation_counts_as_a_stall(gpus: Gpus) -> None:
+    flags = cases.SINGLE["mse"].flags(gpus.gradwire)
+    trace = gpus.trace({}, "train", **flags, eval=flags["data"], steps=4)
+    _, second, third, after_evaluation = trace.periods("optimizer_")
+    assert_no_stall(second + third)
+    with pytest.raises(AssertionError):
+        assert_no_stall(of_kind(after_evaluation, "wait"))
+
+
 def test_prediction_never_stalls_the_gpu(gpus: Gpus) -> None:
     case = cases.SINGLE["mse-targets"]
     flags = {key: case.flags(gpus.gradwire)[key] for key in ("model", "init", "data")}

@@ -129,11 +129,11 @@ fn check_enough(count: usize, first: usize, ranks: usize) -> Result<()> {
     Ok(())
 }
 
+/// Adds the cure that every failure to get a GPU has.
 fn with_way_out(error: Error) -> Error {
-    match error.to_string() {
-        message if message.contains("--device cpu") => error,
-        message => Error::new(error.kind(), format!("{message}; or use --device cpu")),
-    }
+    let message = error.to_string();
+    let cure = if message.ends_with("the CPU") { " with" } else { "; or use" };
+    Error::new(error.kind(), format!("{message}{cure} --device cpu"))
 }
 
 impl Precision {
