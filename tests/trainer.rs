@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::time::Duration;
 
 use gradwire::comm::{Communicator, Config};
 use gradwire::nn::Model;
@@ -81,6 +82,22 @@ mod gpu {
         (settings.steps, settings.batch, settings.accumulate) = (Some(4), Some(3), Some(2));
         let (model, mut comm) = (Model::open("fashion").unwrap(), Communicator::single());
         assert_eq!(train(&model, &options, &mut comm, assert_no_allocations).unwrap().steps, 4);
+    }
+}
+
+#[test]
+fn time_between_steps_counts() {
+    const PAUSE: Duration = Duration::from_millis(50);
+    let adjust = |_, options: &mut TrainOptions| options.settings.steps = Some(3);
+    let results = on_two_ranks(adjust, |_, event| {
+        if let Event::Step(step) = event {
+            assert!(step.step == 1 || step.time >= PAUSE, "{step:?}");
+            std::thread::sleep(PAUSE);
+        }
+        Ok(())
+    });
+    for summary in results {
+        assert!(summary.unwrap().samples_per_second <= 64.0 / PAUSE.as_secs_f64());
     }
 }
 

@@ -31,48 +31,55 @@ struct Span<B: Backend> {
     end: B::Event,
 }
 
-/// The events of one step. The first step to use a record makes them, and the others reuse them.
+/// The spans of one step. The first step to use a record makes their events, and others reuse them.
 struct Record<B: Backend> {
-    start: B::Event,
-    end: B::Event,
     spans: Vec<Span<B>>,
     closed: usize,
 }
 
 /// A finished step, by the device's clock.
 pub(crate) struct StepTimes {
+    /// Since the step before ended, so that no time between steps is lost.
     pub whole: Duration,
     pub phases: [Duration; Phase::COUNT],
 }
 
 /// The steps that have been queued and not yet read: at most [`Backend::LEAD`] and one.
 pub(crate) struct Timeline<B: Backend> {
-    /// A ring, which the counts below go round.
+    /// Two rings, which the counts below go round. Step `n` lies between bounds `n` and `n + 1`.
     records: Vec<Record<B>>,
+    bounds: Vec<B::Event>,
     ended: usize,
     taken: usize,
     in_step: bool,
+    paused: bool,
 }
 
 impl<B: Backend> Timeline<B> {
+    const BOUNDS: usize = B::LEAD + 2;
+
     pub fn new(backend: &mut B) -> Result<Self> {
-        let record = |_| {
-            let (start, end) = (backend.event()?, backend.event()?);
-            Ok(Record { start, end, spans: Vec::new(), closed: 0 })
-        };
-        let records = (0..=B::LEAD).map(record).collect::<Result<_>>()?;
-        Ok(Self { records, ended: 0, taken: 0, in_step: false })
+        let records = (0..=B::LEAD).map(|_| Record { spans: Vec::new(), closed: 0 }).collect();
+        let bounds = (0..Self::BOUNDS).map(|_| backend.event()).collect::<Result<_>>()?;
+        Ok(Self { records, bounds, ended: 0, taken: 0, in_step: false, paused: true })
+    }
+
+    /// Leaves out the time until the next step begins. Every step must have been read.
+    pub fn pause(&mut self) {
+        self.paused = true;
     }
 
     pub fn begin_step(&mut self, backend: &mut B) -> Result<()> {
         self.in_step = true;
-        let record = self.record(self.ended);
-        record.closed = 0;
-        backend.record(Stream::Compute, &mut record.start)
+        self.record(self.ended).closed = 0;
+        if std::mem::take(&mut self.paused) {
+            backend.record(Stream::Compute, &mut self.bounds[self.ended % Self::BOUNDS])?;
+        }
+        Ok(())
     }
 
     pub fn end_step(&mut self, backend: &mut B) -> Result<()> {
-        backend.record(Stream::Compute, &mut self.record(self.ended).end)?;
+        backend.record(Stream::Compute, &mut self.bounds[(self.ended + 1) % Self::BOUNDS])?;
         (self.in_step, self.ended) = (false, self.ended + 1);
         Ok(())
     }
@@ -103,8 +110,9 @@ impl<B: Backend> Timeline<B> {
     /// Waits for the oldest step that has not been read, and gives its times.
     pub fn take(&mut self, backend: &mut B) -> Result<StepTimes> {
         self.taken += 1;
+        let [start, end] = [self.taken - 1, self.taken].map(|n| &self.bounds[n % Self::BOUNDS]);
+        let whole = backend.elapsed(start, end)?;
         let record = self.record(self.taken - 1);
-        let whole = backend.elapsed(&record.start, &record.end)?;
         let mut phases = [Duration::ZERO; Phase::COUNT];
         for span in &record.spans[..record.closed] {
             phases[span.phase as usize] += backend.elapsed(&span.start, &span.end)?;

@@ -51,7 +51,7 @@ pub struct Step {
     pub loss: f64,
     /// The samples in the global batch.
     pub samples: usize,
-    /// By the clock of this rank's device.
+    /// Since the step or evaluation before it ended, by the clock of this rank's device.
     pub time: Duration,
 }
 

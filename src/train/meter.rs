@@ -56,7 +56,8 @@ impl Meter {
         self.steps += 1;
         self.samples += lap.samples as u64;
         self.sent += lap.sent;
-        self.waited += lap.waited;
+        // The host may wait for another rank while its own device is still busy, at no cost.
+        self.waited += lap.waited.min(times.phases[Phase::Communication as usize]);
         self.time += times.whole;
         for (total, time) in self.phases.iter_mut().zip(times.phases) {
             *total += time;
@@ -67,7 +68,7 @@ impl Meter {
     pub fn rates(&self, comm: &mut Communicator) -> Result<Rates> {
         let steps = self.steps.max(1);
         let phase = |phase: Phase| self.phases[phase as usize];
-        let moving = phase(Phase::Communication).saturating_sub(self.waited);
+        let moving = phase(Phase::Communication) - self.waited;
         let mut seconds = [
             phase(Phase::Data),
             phase(Phase::Compute),

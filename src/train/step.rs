@@ -49,6 +49,7 @@ impl<B: Exchange> Trainer<'_, B> {
         step: u64,
     ) -> Result<Evaluation> {
         let Self { network, scorer, capacity, .. } = self;
+        rank.timeline.pause();
         let schedule = one_pass(data.len(), *capacity * rank.comm.size(), rank.comm);
         let mut loader = Loader::start(data.clone(), schedule)?;
         scorer.reset(&mut rank.backend)?;

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -58,6 +59,23 @@ def test_the_wait_before_an_evaluation_counts_as_a_stall(gpus: Gpus) -> None:
     assert_no_stall(second + third)
     with pytest.raises(AssertionError):
         assert_no_stall(of_kind(after_evaluation, "wait"))
+
+
+def test_evaluation_is_no_part_of_a_steps_time(gpus: Gpus) -> None:
+    """The simulator's times are a model, and the same on every run."""
+    case = cases.SINGLE["mse"]
+    held_out = gpus.gradwire.tensor_file("eval", replace(case, samples=200).data())
+    run = gpus.simulated().run("train", **case.flags(gpus.gradwire), eval=held_out, steps=4)
+    first, *_, after_evaluation = (step["ms"] for step in run.all("step"))
+    assert after_evaluation == pytest.approx(first, rel=0.2)
+
+
+def test_ranks_exchange_for_no_longer_than_a_step_takes(gpus: Gpus) -> None:
+    case = cases.SINGLE["sgd"]
+    flags = case.flags(gpus.gradwire) | {"steps": 4, "ranks": 2}
+    summary = gpus.simulated(gpus=2).run("train", **flags).summary
+    times, step_ms = summary["time_ms"], 1000 * case.batch / summary["samples_per_s"]
+    assert 0 < times["communication"] + times["waiting"] < step_ms
 
 
 def test_prediction_never_stalls_the_gpu(gpus: Gpus) -> None:
