@@ -49,18 +49,25 @@ def test_a_mismatch_fails() -> None:
 @pytest.mark.parametrize(
     ("machine", "words"), [("--capability 7.0", "7.0"), ("--driver 11.8", "driver")]
 )
-def test_an_unusable_gpu_is_an_error_only_if_it_was_asked_for(machine: str, words: str) -> None:
-    run = simulate(machine, "doctor --only worked/slope")
+def test_a_gpu_that_cannot_be_checked_is_not_a_pass(machine: str, words: str) -> None:
+    run = simulate(machine, "doctor --only worked/slope", status=1)
     assert checked(run) == ["cpu f32"]
+    assert "cuda:0 could not be checked" in run.summary["message"]
     assert words in run.all("unusable")[0]["message"]
     assert words in simulate(machine, "doctor --device cuda", status=2).summary["message"]
 
 
-@pytest.mark.parametrize("command", ["doctor", "bench gemm --shape 8,8,8"])
+def test_a_machine_with_no_gpu_passes_on_its_cpu() -> None:
+    assert checked(simulate("--gpus 0", "doctor --only worked/slope")) == ["cpu f32"]
+
+
+@pytest.mark.parametrize(
+    "command", ["doctor --dtype {}", "doctor --only {}/gemm", "bench gemm --shape 8,8,8 --dtype {}"]
+)
 @pytest.mark.parametrize("dtype", ["tf32", "bf16"])
 def test_a_type_that_the_gpu_lacks_is_refused(command: str, dtype: str) -> None:
-    run = simulate("--capability 7.5", f"{command} --dtype {dtype}", status=2)
-    assert dtype in run.summary["message"]
+    run = simulate("--capability 7.5", command.format(dtype), status=2)
+    assert f"{dtype} needs a GPU of compute capability 8.0" in run.summary["message"]
 
 
 @pytest.mark.parametrize("dtype", ["f32", "tf32", "bf16"])

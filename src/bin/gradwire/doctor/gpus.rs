@@ -11,12 +11,17 @@ use crate::output::printable;
 
 impl Visit<'_> {
     /// Lists the driver and the GPUs that are asked for, and returns each in each of its types.
-    pub(super) fn gpus(&self) -> Result<Vec<(Device, Subject)>> {
-        let (major, minor, count) =
-            match cuda::driver_version().and_then(|it| Ok((it.0, it.1, cuda::Device::count()?))) {
-                Ok(found) => found,
-                Err(why) => return self.unusable("cuda", why).map(|()| Vec::new()),
-            };
+    pub(super) fn gpus(&mut self) -> Result<Vec<(Device, Subject)>> {
+        let version = cuda::driver_version();
+        let has_driver = version.is_ok();
+        let ((major, minor), count) = match version.and_then(|it| Ok((it, cuda::Device::count()?)))
+        {
+            Ok(found) => found,
+            Err(why) => {
+                self.missed_gpu = has_driver;
+                return self.unusable("cuda", why).map(|()| Vec::new());
+            }
+        };
         self.output.either(
             &json!({ "event": "driver", "cuda": format!("{major}.{minor}"), "gpus": count }),
             &format!("driver: CUDA {major}.{minor}, GPUs: {count}"),
@@ -31,7 +36,10 @@ impl Visit<'_> {
         for ordinal in (0..wanted).map(|rank| first.saturating_add(rank)) {
             match cuda::Device::open(ordinal) {
                 Ok(gpu) => subjects.extend(self.gpu(&gpu)?),
-                Err(why) => self.unusable(&Device::Cuda(ordinal).to_string(), why)?,
+                Err(why) => {
+                    self.missed_gpu = true;
+                    self.unusable(&Device::Cuda(ordinal).to_string(), why)?;
+                }
             }
         }
         Ok(subjects)
@@ -42,13 +50,15 @@ impl Visit<'_> {
         let (mut subjects, mut dtypes) = (Vec::new(), Vec::new());
         for dtype in ["f32", "tf32", "f16", "bf16"] {
             let is_named = dtype == asked.to_string();
+            let is_required = is_named
+                || self.args.only.iter().any(|start| start.split('/').next() == Some(dtype));
             match Subject::gpu(gpu, dtype, Cpu::new(self.threads)?) {
                 Ok(subject) => {
                     dtypes.push(dtype);
                     subjects
                         .extend((is_named || asked == Precision::F32).then_some((device, subject)));
                 }
-                Err(lacking) if lacking.kind() == ErrorKind::Input && !is_named => {}
+                Err(lacking) if lacking.kind() == ErrorKind::Input && !is_required => {}
                 Err(error) => return Err(error),
             }
         }

@@ -39,7 +39,15 @@ pub fn run(args: &Doctor, output: Output) -> Result<(), Failure> {
         if comm.rank() > 0 {
             return Ok(());
         }
-        let mut visit = Visit { args, output, threads, cases: 0, failed: 0 };
+        let mut visit = Visit {
+            args,
+            output,
+            threads,
+            cases: 0,
+            failed: 0,
+            unchecked: Vec::new(),
+            missed_gpu: false,
+        };
         let subjects = visit.list()?;
         if comm.size() > 1 {
             let failure = (!ranks_agree).then(|| "an all-reduce gave a wrong sum".to_owned());
@@ -69,11 +77,15 @@ struct Visit<'a> {
     threads: usize,
     cases: usize,
     failed: usize,
+    /// The devices that could not be used.
+    unchecked: Vec<String>,
+    /// Whether one of those is there, and so should have worked.
+    missed_gpu: bool,
 }
 
 impl Visit<'_> {
     /// Prints what the machine has, and returns what is to be checked.
-    fn list(&self) -> Result<Vec<(Device, Subject)>> {
+    fn list(&mut self) -> Result<Vec<(Device, Subject)>> {
         let (group, cpu) = (&self.args.group, Cpu::new(self.threads)?);
         let (version, threads) = (env!("CARGO_PKG_VERSION"), self.threads);
         let [kernels, widest] =
@@ -104,18 +116,19 @@ impl Visit<'_> {
 
     /// The library's refusal tells how to build it with CUDA.
     #[cfg(not(feature = "cuda"))]
-    fn gpus(&self) -> Result<Vec<(Device, Subject)>> {
+    fn gpus(&mut self) -> Result<Vec<(Device, Subject)>> {
         if let Err(why) = Device::Cuda(0).resolve(&mut Communicator::single()) {
             self.unusable("cuda", why)?;
         }
         Ok(Vec::new())
     }
 
-    /// Something that cannot be used is an error only if it was asked for.
-    fn unusable(&self, device: &str, why: Error) -> Result<()> {
+    /// Something that cannot be used ends the command only if it was asked for.
+    fn unusable(&mut self, device: &str, why: Error) -> Result<()> {
         if matches!(self.args.group.device, Device::Cuda(_)) {
             return Err(why);
         }
+        self.unchecked.push(device.to_owned());
         let line = json!({ "event": "unusable", "device": device, "message": why.to_string() });
         self.output.either(&line, &printable(&format!("{device}: not checked: {why}")))
     }
@@ -185,6 +198,14 @@ impl Visit<'_> {
             );
             return Err(Error::new(ErrorKind::Runtime, message));
         }
+        let unchecked = self.unchecked.join(", ");
+        if self.missed_gpu {
+            let message = format!(
+                "{unchecked} could not be checked, for the reason given above; cure that, or use \
+                 --device to name what is to be checked"
+            );
+            return Err(Error::new(ErrorKind::Runtime, message));
+        }
         if cases == usize::from(checked_ranks) {
             let message = format!(
                 "no case here starts with {:?}; try gemm, conv, linear, activation, loss or update",
@@ -192,6 +213,12 @@ impl Visit<'_> {
             );
             return Err(Error::new(ErrorKind::Input, message));
         }
-        self.output.either(&json!({ "event": "summary", "cases": cases }), "Every case passed.")
+        let line = json!({ "event": "summary", "cases": cases, "unchecked": self.unchecked });
+        match unchecked.as_str() {
+            "" => self.output.either(&line, "Every case passed."),
+            _ => {
+                self.output.either(&line, &format!("Every case passed. Not checked: {unchecked}."))
+            }
+        }
     }
 }
