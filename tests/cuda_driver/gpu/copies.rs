@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gradwire::cuda::{Buffer, Device, Event, Pinned, Stream, View};
+use gradwire::cuda::{Buffer, Device, Event, Pinned, Stream};
 
 use crate::{assert_refused, open, pinned, read};
 
@@ -87,7 +87,7 @@ fn events_time_the_work_between_them() {
 #[test]
 fn work_moves_between_threads() {
     fn shared<T: Send + Sync>() {}
-    shared::<(Device, Stream, Event, Buffer<f32>, Pinned<f32>, View<'_, f32>)>();
+    shared::<(Device, Stream, Event, Buffer<f32>, Pinned<f32>)>();
 
     let (device, mut stream) = open();
     let (host, mut buffer) = (pinned(&device, &[4, 5]), device.zeros(2).unwrap());

@@ -9,18 +9,26 @@ use crate::tensor::Element;
 use crate::{Error, Result};
 
 /// A run of a [`Buffer`](super::Buffer) that queued work may read.
+///
+/// Views stay on their thread, so that the uses of a split buffer are queued one after the other.
+/// Threads share the buffer itself.
+///
+/// ```compile_fail,E0277
+/// fn send(_: impl Send) {}
+/// fn lend(half: gradwire::cuda::ViewMut<'_, f32>) {
+///     send(half.as_view());
+/// }
+/// ```
 #[derive(Clone, Copy)]
 pub struct View<'a, T: Element> {
     pub(super) allocation: &'a Allocation,
     address: u64,
     len: usize,
-    element: PhantomData<T>,
+    element: PhantomData<*const T>,
 }
 
 /// A run of a [`Buffer`](super::Buffer) that queued work may write.
-///
-/// It stays on its thread, so that the uses of a split buffer are queued one after the other.
-pub struct ViewMut<'a, T: Element>(View<'a, T>, PhantomData<*mut ()>);
+pub struct ViewMut<'a, T: Element>(View<'a, T>);
 
 impl<'a, T: Element> View<'a, T> {
     pub(super) fn new(allocation: &'a Allocation, len: usize) -> Self {
@@ -56,7 +64,7 @@ impl<'a, T: Element> View<'a, T> {
 
 impl<'a, T: Element> ViewMut<'a, T> {
     pub(super) fn new(view: View<'a, T>) -> Self {
-        Self(view, PhantomData)
+        Self(view)
     }
 
     /// The number of elements.
