@@ -1,8 +1,9 @@
-//! The build script and the check of machine code, on tiny kernels. Run these under
+//! The build script, the choice of a toolkit and the check of machine code. Run these under
 //! `scripts/with-cuda --tools`.
 
 mod machine_code;
 mod script;
+mod with_cuda;
 
 use std::process::{Command, Output};
 

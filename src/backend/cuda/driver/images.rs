@@ -51,10 +51,10 @@ fn check_driver_against(
         13 => "580 or later",
         _ => "the newest release",
     };
-    let or_rebuild = if major >= 12 {
-        format!(", or build again with a CUDA {major} toolkit")
-    } else {
-        String::new()
+    let or_rebuild = match major {
+        ..12 => "",
+        12 => ", or build again with CUDA 12, which `scripts/with-cuda --oldest` supplies",
+        _ => ", or build again with a toolkit of the driver's version",
     };
     ensure!(
         major >= built,
@@ -125,7 +125,7 @@ mod tests {
         check_driver_against((12, 0), (12, 8)).unwrap();
         check_driver_against((13, 0), (12, 4)).unwrap();
         let message = check_driver_against((12, 8), (13, 0)).unwrap_err().to_string();
-        assert!(message.ends_with("580 or later, or build again with a CUDA 12 toolkit"));
+        assert!(message.contains("580 or later") && message.contains("with-cuda --oldest"));
         let message = check_driver_against((11, 8), (12, 4)).unwrap_err().to_string();
         assert!(message.ends_with("525 or later"));
     }
