@@ -1,5 +1,7 @@
 //! Adam, AdamW and SGD, as one launch over many tensors.
 
+use std::array;
+
 use super::params::{BLOCK_ELEMENTS, MOST_TENSORS, OptimizerParams, Trained};
 use super::tensor::check_sizes;
 use super::{Gpu, View, ViewMut};
@@ -44,35 +46,35 @@ impl Gpu {
         checks::lens("update", &[("the pace", pace.len(), 2)])?;
         let mut call = self.call::<f32>(0)?;
         let (name, mut params) = settings(op);
-        let mut tensors = tensors.into_iter().peekable();
-        while tensors.peek().is_some() {
+        let mut tensors = tensors.into_iter().fuse();
+        loop {
+            // The caller's iterator must not run between claiming a buffer and the launch.
+            let batch: [_; MOST_TENSORS as usize] = array::from_fn(|_| tensors.next());
             let (mut count, mut blocks) = (0, 0);
-            for Update { weights, gradients, state } in tensors.by_ref().take(MOST_TENSORS as usize)
-            {
+            for Update { weights, gradients, state } in batch.into_iter().flatten() {
                 let len = weights.len();
                 checks::update(op, [len, gradients.len(), state.len()])?;
                 check_sizes("update", &[("the number of blocks", blocks)])?;
                 let first = call.stream.output(&state)?;
+                let second = first + (len * size_of::<f32>()) as u64;
                 params.tensors[count] = Trained {
                     weights: call.stream.output(&weights)?,
                     gradients: call.stream.input(gradients)?,
                     first: if state.is_empty() { 0 } else { first },
-                    second: if state.len() > len {
-                        first + (len * size_of::<f32>()) as u64
-                    } else {
-                        0
-                    },
+                    second: if state.len() > len { second } else { 0 },
                     len: len as u64,
                     first_block: blocks as u32,
                 };
                 count += 1;
                 blocks += len.div_ceil(BLOCK_ELEMENTS as usize);
             }
+            if count == 0 {
+                return Ok(());
+            }
             (params.pace, params.count) = (call.stream.input(pace)?, count as u32);
             // SAFETY: each tensor's lengths are checked.
             unsafe { call.launch(name, blocks, &params) }?;
         }
-        Ok(())
     }
 }
 
