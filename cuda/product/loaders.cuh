@@ -1,8 +1,8 @@
 // Bringing tiles from a source into shared memory.
 //
 // `start` asks for a tile before the block multiplies an earlier one, and `finish` follows that
-// work. Neighbouring threads take neighbouring addresses, so every sector that is fetched is used
-// whole. What lies outside the operand arrives as zeros.
+// work. Neighbouring threads take neighbouring addresses, so only the ends of a contiguous run can
+// waste part of a sector. What lies outside the operand arrives as zeros.
 
 #pragma once
 

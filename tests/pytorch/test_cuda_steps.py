@@ -111,3 +111,15 @@ def test_the_full_size_discriminator_launches_the_pipelined_kernels(
     # A stride of 2 may take a launch for each phase.
     assert len(pipelined("dgrad")) >= 7
     assert all(pipelined("dgrad"))
+
+
+def test_a_three_channel_first_layer_takes_two_tiles_of_coalesced_loads(gpus: Gpus) -> None:
+    layers = cases.conv(64, 3, padding=1), {"type": "flatten"}, cases.linear(1)
+    model = gpus.gradwire.model_file(cases.spec([3, 32, 32], "bce_with_logits", *layers))
+    trace = gpus.trace({}, "train", model=model, batch=1, steps=1)
+    loops = {run["kernel"]: run["main_loop"] for run in of_kind(trace.calls, "run")}
+    assert loops["conv_forward_elements"]["most_trips"] == 2
+    for kernel in ("conv_forward_elements", "conv_wgrad_elements"):
+        loads = loops[kernel]["totals"]["global_loads"]
+        # A run of 36 bytes lies in two sectors, and half a warp's 16 elements cut it once more.
+        assert loads["cost"] <= 2.25 * loads["least"]

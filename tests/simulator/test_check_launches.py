@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "check-launches"
-GEMM = "gemm_bf16_kn"
+GEMM, ELEMENTS = "gemm_bf16_kn", "conv_forward_elements"
 Record = dict[str, Any]
 
 
@@ -80,6 +80,8 @@ def test_good_reports_pass(tmp_path: Path) -> None:
         ([run(), shipped("gemm_thin"), run("gemm_thin", load_conflicts=2)], "2 bank conflicts"),
         ([run(extra_sectors=16)], "1.100 times the sectors"),
         ([run(extra_sectors=160), run(loads=160)], "2.000 times the sectors"),
+        ([run(), shipped(ELEMENTS), run(ELEMENTS, extra_sectors=48)], "1.300 times the sectors"),
+        ([run(), shipped(ELEMENTS), run(ELEMENTS, trips=4)], "more than 4 K tiles"),
         ([run(loads=160)], "too few rows"),
         ([run(trips=4)], "no block ran over 4 K tiles"),
         ([run(trips=2), run(trips=16, barriers=0)], "no block ran over 2 K tiles"),
