@@ -2,6 +2,8 @@
 //! products, and bytes for the rest.
 #![allow(missing_docs, reason = "criterion's macros make public functions")]
 
+mod shapes;
+
 use std::time::Duration;
 
 use criterion::measurement::WallTime;
@@ -57,19 +59,9 @@ impl Bench<'_> {
         }
     }
 
-    /// The discriminator's layers and a depthwise one, on 8 images.
+    /// On 8 images.
     fn conv<T: Float>(&mut self) {
-        for [ins, side, outs, stride, groups] in [
-            [3, 256, 64, 1, 1],
-            [64, 256, 64, 2, 1],
-            [64, 128, 128, 1, 1],
-            [128, 128, 128, 2, 1],
-            [128, 64, 256, 1, 1],
-            [256, 64, 256, 2, 1],
-            [256, 32, 512, 1, 1],
-            [512, 32, 512, 2, 1],
-            [128, 64, 128, 1, 128],
-        ] {
+        for [ins, side, outs, stride, groups] in shapes::CONVS {
             let layer = format!("{ins}x{side}x{side}_to_{outs}_stride_{stride}_groups_{groups}");
             let [batch, ins, side, outs, groups] =
                 [8, ins, side, outs, groups].map(|size: usize| size.div_ceil(self.shrink));

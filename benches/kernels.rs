@@ -2,6 +2,8 @@
 //! elements for the rest.
 #![allow(missing_docs, reason = "criterion's macros make public functions")]
 
+mod shapes;
+
 use std::time::Duration;
 
 use criterion::measurement::WallTime;
@@ -41,19 +43,7 @@ fn gemm(criterion: &mut Criterion) {
 
 fn conv(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("conv");
-    // The discriminator's layers, and a depthwise one.
-    let layers = [
-        [3, 256, 64, 1, 1],
-        [64, 256, 64, 2, 1],
-        [64, 128, 128, 1, 1],
-        [128, 128, 128, 2, 1],
-        [128, 64, 256, 1, 1],
-        [256, 64, 256, 2, 1],
-        [256, 32, 512, 1, 1],
-        [512, 32, 512, 2, 1],
-        [128, 64, 128, 1, 128],
-    ];
-    for [ins, side, outs, stride, groups] in layers {
+    for [ins, side, outs, stride, groups] in shapes::CONVS {
         let op = Conv2d::builder([1, ins, side, side], outs, [3, 3]).padding([1, 1]);
         let op = op.stride([stride; 2]).groups(groups).build().unwrap();
         let [x, weight, dy] = [op.input_len(), op.weight_len(), op.output_len()].map(values);

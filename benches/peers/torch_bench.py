@@ -28,7 +28,7 @@ import torch
 import torch.distributed as dist
 from torch.multiprocessing.spawn import start_processes
 
-from torch_model import Model
+from torch_model import Model, conv_passes
 
 Job = Callable[[], object]
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
@@ -62,23 +62,8 @@ def step(args: argparse.Namespace) -> Job:
 def conv(args: argparse.Namespace) -> Job:
     """Every conv layer forward and backward, but for the first one's input gradient."""
     model = Model.load(args.model).to(DTYPES[args.dtype]).to(memory_format=torch.channels_last)
-    calls = []
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.Conv2d):
-            layer.register_forward_hook(
-                lambda m, x, y: calls.append((m, x[0], torch.randn_like(y)))
-            )
     x = torch.rand(args.batch, *model.spec["input"], dtype=DTYPES[args.dtype])
-    with torch.no_grad():
-        model(x.to(memory_format=torch.channels_last))
-    cases = [(m, x.requires_grad_(i > 0), dy) for i, (m, x, dy) in enumerate(calls)]
-
-    def job() -> None:
-        for layer, x, dy in cases:
-            wanted = [t for t in (x, *layer.parameters()) if t.requires_grad]
-            torch.autograd.grad(layer.forward(x), wanted, dy)
-
-    return job
+    return conv_passes(model, x.to(memory_format=torch.channels_last))
 
 
 def gemm(args: argparse.Namespace) -> Job:

@@ -17,7 +17,7 @@ from collections.abc import Callable
 
 import torch
 
-from torch_model import Model
+from torch_model import Model, conv_passes
 
 Job = Callable[[], object]
 DTYPES = {"f32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16}
@@ -42,24 +42,7 @@ def load(device: str, dtype: torch.dtype, arguments: str) -> tuple[Model, torch.
 
 
 def conv(device: str, dtype: torch.dtype, arguments: str) -> Job:
-    """Every conv layer forward and backward, but for the first one's input gradient."""
-    model, image = load(device, dtype, arguments)
-    calls = []
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.Conv2d):
-            layer.register_forward_hook(
-                lambda m, x, y: calls.append((m, x[0], torch.randn_like(y)))
-            )
-    with torch.no_grad():
-        model(image)
-    cases = [(m, x.requires_grad_(i > 0), dy) for i, (m, x, dy) in enumerate(calls)]
-
-    def job() -> None:
-        for layer, x, dy in cases:
-            wanted = [t for t in (x, *layer.parameters()) if t.requires_grad]
-            torch.autograd.grad(layer.forward(x), wanted, dy)
-
-    return job
+    return conv_passes(*load(device, dtype, arguments))
 
 
 def step(device: str, dtype: torch.dtype, arguments: str) -> Job:

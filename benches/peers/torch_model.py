@@ -81,3 +81,23 @@ class Model(nn.Module):
             "mse": F.mse_loss,
         }
         return losses[self.spec["loss"]](output, y.to(output.dtype).reshape(output.shape))
+
+
+def conv_passes(model: Model, image: Tensor) -> Callable[[], None]:
+    """Every conv layer forward and backward, but for the first one's input gradient."""
+    calls = []
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.register_forward_hook(
+                lambda m, x, y: calls.append((m, x[0], torch.randn_like(y)))
+            )
+    with torch.no_grad():
+        model(image)
+    cases = [(m, x.requires_grad_(i > 0), dy) for i, (m, x, dy) in enumerate(calls)]
+
+    def job() -> None:
+        for layer, x, dy in cases:
+            wanted = [t for t in (x, *layer.parameters()) if t.requires_grad]
+            torch.autograd.grad(layer.forward(x), wanted, dy)
+
+    return job
