@@ -2,7 +2,9 @@
 
 use super::Gpu;
 use super::call::{Call, scratch_bytes};
-use super::params::{self, Divisor, MOST_PHASES, PhasedParams};
+use super::params::{self, ConvParams, Divisor, MOST_PHASES, PRODUCT_THREADS, PhasedParams};
+use super::product::{Kernel, Tiling};
+use super::split_sum::Output;
 use super::tensor::{Format, Tensor, check_sizes};
 use crate::Result;
 use crate::backend::checks;
@@ -108,6 +110,36 @@ impl Call<'_> {
             // SAFETY: passed on to the caller.
             unsafe { self.transpose([batch, pixels, channels], staged.tensor, staged.original) }
         })
+    }
+
+    /// Runs a pass's product of the patches under a window and a matrix with these strides.
+    ///
+    /// # Safety
+    ///
+    /// The tensors are this call's and hold all that the window and the tiling say. A pipelined
+    /// kernel gets only whole, aligned chunks.
+    pub unsafe fn multiply_patches(
+        &mut self,
+        (pass, kernel): (&str, Kernel),
+        tiling: &Tiling,
+        (images, window): (Tensor, Window),
+        (matrix, strides): (Tensor, [usize; 2]),
+        output: Output,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            self.split_sum(tiling.work(), output, |call, splits, output| {
+                let params = ConvParams {
+                    product: tiling.param(splits),
+                    images: images.rounded(call.precision, &[]),
+                    window: window.into(),
+                    matrix: matrix.matrix(call.precision, strides),
+                    output,
+                };
+                let name = format_args!("conv_{pass}_{kernel}");
+                call.launch_as(name, tiling.blocks(splits), PRODUCT_THREADS, &params)
+            })
+        }
     }
 
     /// Calls `launch` with `params`, filled with as many phases at a time as they hold.

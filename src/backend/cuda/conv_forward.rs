@@ -3,7 +3,7 @@
 use std::iter;
 
 use super::call::Call;
-use super::params::{ConvParams, PRODUCT_THREADS, TILE_NARROW, TILE_WIDE};
+use super::params::{TILE_NARROW, TILE_WIDE};
 use super::product::{Kernel, Tiles};
 use super::split_sum::Output;
 use super::tensor::Tensor;
@@ -80,17 +80,13 @@ impl Call<'_> {
         let output = Output::side_by_side(y, [m, op.out_channels], op.groups).with_bias(bias);
         // SAFETY: the caller's promise, and the pipelined kernels get only whole, aligned chunks.
         unsafe {
-            self.split_sum(tiling.work(), output, |call, splits, output| {
-                let params = ConvParams {
-                    product: tiling.param(splits),
-                    images: x.rounded(call.precision, &[]),
-                    window: window.into(),
-                    matrix: weight.matrix(call.precision, [k, n * k]),
-                    output,
-                };
-                let name = format_args!("conv_forward_{kernel}");
-                call.launch_as(name, tiling.blocks(splits), PRODUCT_THREADS, &params)
-            })
+            self.multiply_patches(
+                ("forward", kernel),
+                &tiling,
+                (x, window),
+                (weight, [k, n * k]),
+                output,
+            )
         }
     }
 }

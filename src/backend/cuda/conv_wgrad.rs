@@ -1,7 +1,7 @@
 //! A convolution's weight gradient: dYᵀ, times the patches of X.
 
 use super::call::Call;
-use super::params::{ConvParams, PRODUCT_THREADS, TILE_NARROW, TILE_SLIM, TILE_WIDE};
+use super::params::{TILE_NARROW, TILE_SLIM, TILE_WIDE};
 use super::product::{Kernel, Tiles};
 use super::split_sum::Output;
 use super::tensor::Tensor;
@@ -70,17 +70,13 @@ impl Call<'_> {
         let output = Output::new(dw, [op.groups, m, n]).accumulate(accumulate);
         // SAFETY: the caller's promise, and the pipelined kernels get only whole, aligned chunks.
         unsafe {
-            self.split_sum(tiling.work(), output, |call, splits, output| {
-                let params = ConvParams {
-                    product: tiling.param(splits),
-                    images: x.rounded(call.precision, &[]),
-                    window: window.into(),
-                    matrix: dy.matrix(call.precision, [op.out_channels, m]),
-                    output,
-                };
-                let name = format_args!("conv_wgrad_{kernel}");
-                call.launch_as(name, tiling.blocks(splits), PRODUCT_THREADS, &params)
-            })
+            self.multiply_patches(
+                ("wgrad", kernel),
+                &tiling,
+                (x, window),
+                (dy, [op.out_channels, m]),
+                output,
+            )
         }
     }
 }
