@@ -90,6 +90,14 @@ pub fn linear_backward(
     })
 }
 
+pub fn activation_forward([x, y]: [usize; 2]) -> Result<()> {
+    lens("activation_forward", &[("y", y, x)])
+}
+
+pub fn activation_backward([x, dy, dx]: [usize; 3]) -> Result<()> {
+    lens("activation_backward", &[("dy", dy, x), ("dx", dx, x)])
+}
+
 pub fn loss(op: &Objective, outputs: usize, gradient: Option<usize>) -> Result<()> {
     let len = op.samples * op.outputs;
     lens("loss", &[("outputs", outputs, len), ("the gradient", gradient.unwrap_or(len), len)])

@@ -9,7 +9,7 @@ use crate::ops::Activation;
 impl Cpu<'_> {
     /// Applies an activation to each element of `x`.
     pub fn activation_forward(&mut self, op: Activation, x: &[f32], y: &mut [f32]) -> Result<()> {
-        checks::lens("activation_forward", &[("y", y.len(), x.len())])?;
+        checks::activation_forward([x.len(), y.len()])?;
         let engine = &self.engine;
         match op {
             Activation::Relu => engine.map(x, x, y, |x, _| if x <= 0.0 { 0.0 } else { x }),
@@ -42,10 +42,7 @@ impl Cpu<'_> {
         dy: &[f32],
         dx: &mut [f32],
     ) -> Result<()> {
-        checks::lens(
-            "activation_backward",
-            &[("dy", dy.len(), x.len()), ("dx", dx.len(), x.len())],
-        )?;
+        checks::activation_backward([x.len(), dy.len(), dx.len()])?;
         self.engine.activation_gradient(op, x, dy, dx);
         Ok(())
     }

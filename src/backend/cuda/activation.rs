@@ -15,13 +15,12 @@ impl Gpu {
         x: View<'_, T>,
         y: ViewMut<'_, T>,
     ) -> Result<()> {
-        const NAME: &str = "activation_forward";
-        checks::lens(NAME, &[("y", y.len(), x.len())])?;
+        checks::activation_forward([x.len(), y.len()])?;
         let mut call = self.call::<T>(0)?;
         let tensors = [call.input(x)?, call.output(&y)?];
         let params = MapParams { activation: Some(op).into(), ..MapParams::new(x.len(), tensors) };
         // SAFETY: both have this length.
-        unsafe { call.map(NAME, params) }
+        unsafe { call.map("activation_forward", params) }
     }
 
     /// Writes the gradient of an activation's input to `dx`, given that input and `dy`.
@@ -32,8 +31,7 @@ impl Gpu {
         dy: View<'_, T>,
         dx: ViewMut<'_, T>,
     ) -> Result<()> {
-        const NAME: &str = "activation_backward";
-        checks::lens(NAME, &[("dy", dy.len(), x.len()), ("dx", dx.len(), x.len())])?;
+        checks::activation_backward([x.len(), dy.len(), dx.len()])?;
         let mut call = self.call::<T>(0)?;
         let params = MapParams {
             activation: Some(op).into(),
@@ -41,7 +39,7 @@ impl Gpu {
             ..MapParams::new(x.len(), [call.input(x)?, call.output(&dx)?])
         };
         // SAFETY: all three have this length.
-        unsafe { call.map(NAME, params) }
+        unsafe { call.map("activation_backward", params) }
     }
 }
 
