@@ -48,9 +48,7 @@ impl<T: Element> Inlet<T> {
         }
         let (pinned, range) = (&mut self.pinned[self.sent % DEPTH], 0..from.len());
         pinned.as_mut_slice()?[range.clone()].copy_from_slice(from);
-        if self.sent > 0 {
-            upload.wait(&self.taken)?;
-        }
+        upload.wait(&self.taken)?;
         self.sent += 1;
         upload.upload_pinned(
             pinned,
