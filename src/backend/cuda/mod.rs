@@ -1,8 +1,8 @@
 //! Kernels and memory on NVIDIA GPUs.
 //!
-//! A [`Gpu`] runs the kernels. A [`Device`] makes buffers, streams and events. Calls queue work on a [`Stream`] and return at
-//! once. Each [`Buffer`] remembers the queued work that uses it, so safe code can neither free it
-//! nor read it too soon.
+//! A [`Gpu`] runs the kernels. A [`Device`] makes buffers, streams and events. Calls queue work on
+//! a [`Stream`] and return at once. Each [`Buffer`] remembers the queued work that uses it, so safe
+//! code can neither free it nor read it too soon.
 //!
 //! The driver is loaded on first use, so a program starts without one, and [`Device::open`] then
 //! says what is missing. Calls leave the thread's current CUDA context as they found it.
