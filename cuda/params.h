@@ -13,6 +13,8 @@
 #define FORMAT_TF32 1
 #define FORMAT_F16 2
 #define FORMAT_BF16 3
+// Only collectives take it.
+#define FORMAT_F64 4
 
 #define ACTIVATION_NONE 0
 #define ACTIVATION_RELU 1
@@ -49,6 +51,28 @@
 #define MOST_PHASES 9
 // The tensors in one launch of an optimizer, whose parameters may take 4 KB.
 #define MOST_TENSORS 64
+
+// The most ranks of a collective. Each has two watching threads in a block's first warp.
+#define MOST_GPUS 8
+// The most threads in a collective's block.
+#define LINK_THREADS 512
+// The most bytes in one message: about what a block moves while three flags cross the link.
+#define SLOT_BYTES (128 << 10)
+// The messages that a block sends before it needs an answer. One travels while the next is written.
+#define SLICES 2
+// The messages that may be unread. In a ring, a rank writes its next slices while these wait.
+#define SLOTS (2 * SLICES)
+// Each counter has a cache line to itself.
+#define COUNTER_BYTES 128
+// What `link_probe` writes to each peer.
+#define PROBE_WORDS 1024
+// A block's words in the ledger: a count for each watching thread, and whether it has given up.
+#define LEDGER_WORDS (2 * MOST_GPUS + 1)
+// The signals are the abort flag and then, from here, a word for each watching thread of each
+// block.
+#define FIRST_STALL 16
+// That word is 0, or the count that the thread has long waited for, or this once it has given up.
+#define STALL_ABANDONED 0x7fffffffffffffff
 
 // Divides a number under 2^31 by `value`, with a multiplication and a shift.
 typedef struct {
@@ -244,5 +268,40 @@ typedef struct {
     uint32_t count;
     Trained tensors[MOST_TENSORS];
 } OptimizerParams;
+
+// A rank's links to its peers, which comm/link.cuh describes. Offsets count bytes.
+typedef struct {
+    // Where this GPU sees each rank's inbox.
+    uint64_t inboxes[MOST_GPUS];
+    // Where an inbox's counters and its slots start.
+    uint64_t counters, slots;
+    // 64-bit words in this GPU's memory, and in the host's.
+    uint64_t ledger, signals;
+    uint32_t rank, size;
+} Links;
+
+// Offsets and lengths count bytes.
+typedef struct {
+    Links links;
+    // The same address in a call that works in place.
+    uint64_t input, output;
+    // Where each rank's share starts in the input and in the output, and then where the last ends.
+    uint64_t input_shares[MOST_GPUS + 1], output_shares[MOST_GPUS + 1];
+    // The whole array's length if it is not shared out, and otherwise the longest share's.
+    uint64_t len;
+    // A message's elements. It is a multiple of 16.
+    uint32_t chunk;
+    uint32_t format;
+    // What a finished sum is divided by.
+    uint32_t divisor;
+    uint32_t root;
+} CollectiveParams;
+
+typedef struct {
+    // Where the words for each peer go, or 0.
+    uint64_t targets[MOST_GPUS];
+    // Word `i` is `(first + i) * step`.
+    uint32_t first, step;
+} ProbeParams;
 
 #endif

@@ -1,6 +1,6 @@
 // Conversions between f32 and the narrower formats.
 //
-// Before sm_80 there is no bf16 or tf32. The launchers refuse them there, so those paths trap.
+// Before sm_80 there is no tf32. The launchers refuse it there, so that path traps.
 
 #pragma once
 
@@ -25,7 +25,9 @@ DEVICE uint16_t to_bf16(float value) {
 #if HAS_AMPERE
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
 #else
-    __trap();
+    // To nearest, and a tie to even. That could carry a NaN into infinity.
+    const uint32_t wide = __float_as_uint(value);
+    bits = isnan(value) ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
 #endif
     return bits;
 }

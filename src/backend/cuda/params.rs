@@ -7,6 +7,7 @@ pub const FORMAT_F32: u32 = 0;
 pub const FORMAT_TF32: u32 = 1;
 pub const FORMAT_F16: u32 = 2;
 pub const FORMAT_BF16: u32 = 3;
+pub const FORMAT_F64: u32 = 4;
 pub const ACTIVATION_NONE: u32 = 0;
 pub const ACTIVATION_RELU: u32 = 1;
 pub const ACTIVATION_LEAKY_RELU: u32 = 2;
@@ -27,6 +28,16 @@ pub const OUTER_ROWS: u32 = 32;
 pub const TRANSPOSE_SIDE: u32 = 32;
 pub const MOST_PHASES: u32 = 9;
 pub const MOST_TENSORS: u32 = 64;
+pub const MOST_GPUS: u32 = 8;
+pub const LINK_THREADS: u32 = 512;
+pub const SLOT_BYTES: u32 = 131072;
+pub const SLICES: u32 = 2;
+pub const SLOTS: u32 = 4;
+pub const COUNTER_BYTES: u32 = 128;
+pub const PROBE_WORDS: u32 = 1024;
+pub const LEDGER_WORDS: u32 = 17;
+pub const FIRST_STALL: u32 = 16;
+pub const STALL_ABANDONED: u64 = 9223372036854775807;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct Divisor {
@@ -262,4 +273,36 @@ impl Default for OptimizerParams {
             s.assume_init()
         }
     }
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Links {
+    pub inboxes: [u64; 8usize],
+    pub counters: u64,
+    pub slots: u64,
+    pub ledger: u64,
+    pub signals: u64,
+    pub rank: u32,
+    pub size: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct CollectiveParams {
+    pub links: Links,
+    pub input: u64,
+    pub output: u64,
+    pub input_shares: [u64; 9usize],
+    pub output_shares: [u64; 9usize],
+    pub len: u64,
+    pub chunk: u32,
+    pub format: u32,
+    pub divisor: u32,
+    pub root: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct ProbeParams {
+    pub targets: [u64; 8usize],
+    pub first: u32,
+    pub step: u32,
 }
