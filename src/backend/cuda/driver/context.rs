@@ -9,7 +9,7 @@ use crate::Result;
 
 /// Puts the thread's earlier context back when it is dropped.
 #[must_use]
-pub(super) struct Scope(Option<CUcontext>);
+pub(crate) struct Scope(Option<CUcontext>);
 
 impl Scope {
     /// Changes nothing yet: for a call that makes a context current by itself.

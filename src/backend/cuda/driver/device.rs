@@ -29,11 +29,16 @@ pub struct Device(Arc<Shared>);
 struct Shared {
     ordinal: usize,
     name: String,
+    uuid: u128,
     capability: (u32, u32),
     multiprocessors: usize,
     kernels: Kernels,
     context: Context,
+    alarms: Mutex<Vec<Weak<Alarm>>>,
 }
+
+/// Fails once queued work has been cut short, so that its results must not be used.
+pub(crate) type Alarm = dyn Fn() -> Result<()> + Send + Sync;
 
 /// A GPU's memory, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +82,16 @@ impl Device {
         Ok(Self(shared))
     }
 
+    /// A GPU's [UUID](Self::uuid), without the cost of opening it. [`Self::count`] comes first.
+    pub(crate) fn uuid_of(ordinal: usize) -> Result<u128> {
+        let action = format_args!("identify GPU {ordinal}");
+        let device = cust::device::Device::get_device(ordinal as u32).to(action)?;
+        let mut uuid = cust::sys::CUuuid { bytes: [0; 16] };
+        // SAFETY: this only writes `uuid`. Unlike the first version, it tells MIG instances apart.
+        unsafe { cust::sys::cuDeviceGetUuid_v2(&mut uuid, device.as_raw()) }.to(action)?;
+        Ok(u128::from_be_bytes(bytemuck::cast(uuid.bytes)))
+    }
+
     /// The number that it was opened by.
     pub fn ordinal(&self) -> usize {
         self.0.ordinal
@@ -85,6 +100,11 @@ impl Device {
     /// Its model, such as `NVIDIA A100-SXM4-80GB`.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// Tells it from every other GPU, whatever number a process knows it by.
+    pub fn uuid(&self) -> u128 {
+        self.0.uuid
     }
 
     /// Its compute capability, such as `(8, 0)`.
@@ -140,8 +160,19 @@ impl Device {
         self.0.context.as_raw().cast()
     }
 
+    /// While the alarm lives, every wait for this GPU ends by checking it.
+    pub(crate) fn add_alarm(&self, alarm: &Arc<Alarm>) {
+        let mut alarms = lock(&self.0.alarms);
+        alarms.retain(|alarm| alarm.strong_count() > 0);
+        alarms.push(Arc::downgrade(alarm));
+    }
+
+    pub(super) fn check_alarms(&self) -> Result<()> {
+        lock(&self.0.alarms).iter().filter_map(Weak::upgrade).try_for_each(|alarm| alarm())
+    }
+
     /// Makes the context current on this thread, until the result is dropped.
-    pub(super) fn enter(&self) -> Result<Scope> {
+    pub(crate) fn enter(&self) -> Result<Scope> {
         Scope::enter(&self.0.context)
     }
 
@@ -150,7 +181,7 @@ impl Device {
     }
 
     /// Refuses a `thing` that belongs to another GPU.
-    pub(super) fn check_owns(&self, thing: &str, owner: &Self) -> Result<()> {
+    pub(crate) fn check_owns(&self, thing: &str, owner: &Self) -> Result<()> {
         let (ours, theirs) = (self.ordinal(), owner.ordinal());
         ensure!(
             ours == theirs,
@@ -171,6 +202,7 @@ impl Shared {
         let action = format!("open GPU {ordinal}");
         let device = cust::device::Device::get_device(ordinal as u32).to(&action)?;
         let name = device.name().to(&action)?;
+        let uuid = Device::uuid_of(ordinal)?;
         let attribute = |which| device.get_attribute(which).to(&action).map(i32::unsigned_abs);
         let capability = (
             attribute(DeviceAttribute::ComputeCapabilityMajor)?,
@@ -184,7 +216,8 @@ impl Shared {
         // This also makes the context current.
         let context = Context::new(device).to(&action)?;
         let kernels = Kernels::load(ptx).map_err(named)?;
-        Ok(Self { ordinal, name, capability, multiprocessors, kernels, context })
+        let alarms = Mutex::default();
+        Ok(Self { ordinal, name, uuid, capability, multiprocessors, kernels, context, alarms })
     }
 }
 

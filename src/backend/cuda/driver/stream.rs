@@ -103,9 +103,20 @@ impl Stream {
         let _scope = self.device.enter()?;
         // SAFETY: the stream lives as long as `self`.
         unsafe { sys::cuStreamSynchronize(self.handle()) }.to("finish the GPU's work")?;
+        self.device.check_alarms()?;
         self.now.note_passed();
         self.now.epoch += 1;
         Ok(())
+    }
+
+    /// Makes sure that the queued work will start, which a driver may put off until it is asked.
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        let _scope = self.device.enter()?;
+        // SAFETY: the stream lives as long as `self`.
+        match unsafe { sys::cuStreamQuery(self.handle()) } {
+            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(()),
+            status => status.to("start the GPU's work"),
+        }
     }
 
     /// The address of what the next launches read.
@@ -126,7 +137,8 @@ impl Stream {
     ///
     /// `P` is the kernel's one parameter. The kernel touches only memory whose address came from
     /// [`Self::input`] or, if it writes there, [`Self::output`]. Those views are still borrowed,
-    /// and the stream has since done nothing but launch kernels.
+    /// and the stream has since done nothing but launch kernels. Any other memory that it touches
+    /// outlives it, and is shared by a protocol of the caller's.
     pub(crate) unsafe fn launch<P: Copy>(
         &mut self,
         name: &str,

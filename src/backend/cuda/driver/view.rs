@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 
+use super::Device;
 use super::allocation::Allocation;
 use crate::tensor::Element;
 use crate::{Error, Result};
@@ -52,9 +53,20 @@ impl<'a, T: Element> View<'a, T> {
         Ok(Self { address, len: range.len(), ..self })
     }
 
+    pub(crate) fn device(&self) -> &'a Device {
+        &self.allocation.device
+    }
+
     /// For checks of alignment. A kernel gets its addresses from the stream.
     pub(crate) fn address(&self) -> u64 {
         self.address
+    }
+
+    /// The same memory as another type. It must start and end on that type's boundaries.
+    pub(crate) fn cast<U: Element>(self) -> View<'a, U> {
+        let (Self { allocation, address, .. }, size) = (self, size_of::<U>());
+        assert!(address.is_multiple_of(size as u64) && self.bytes().is_multiple_of(size));
+        View { allocation, address, len: self.bytes() / size, element: PhantomData }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -95,6 +107,11 @@ impl<'a, T: Element> ViewMut<'a, T> {
     /// Lends it for reading.
     pub fn as_view(&self) -> View<'_, T> {
         self.0
+    }
+
+    /// As [`View::cast`].
+    pub(crate) fn cast<U: Element>(self) -> ViewMut<'a, U> {
+        ViewMut(self.0.cast())
     }
 
     /// As [`View::address`].
