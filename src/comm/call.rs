@@ -15,12 +15,23 @@ pub(super) enum Kind {
     Broadcast,
     Alloc,
     Duplicate,
+    Commons,
 }
 
 impl Kind {
-    const ALL: [Self; 8] = {
+    const ALL: [Self; 9] = {
         use Kind::*;
-        [Barrier, AllReduce, ReduceScatter, AllGather, AllToAll, Broadcast, Alloc, Duplicate]
+        [
+            Barrier,
+            AllReduce,
+            ReduceScatter,
+            AllGather,
+            AllToAll,
+            Broadcast,
+            Alloc,
+            Duplicate,
+            Commons,
+        ]
     };
 }
 
@@ -39,6 +50,8 @@ pub(super) struct Call {
     pub reduction: Reduction,
     pub algorithm: Algorithm,
     pub root: usize,
+    /// Whether its data is in a GPU's memory.
+    pub on_gpu: bool,
 }
 
 /// The part of a call that has one number for each rank.
@@ -58,7 +71,8 @@ pub(super) enum Counts<'a> {
 
 impl Call {
     pub fn new(kind: Kind, dtype: DType, count: usize) -> Self {
-        Self { kind, dtype, count, reduction: Reduction::Sum, algorithm: Algorithm::Auto, root: 0 }
+        let (reduction, algorithm) = (Reduction::Sum, Algorithm::Auto);
+        Self { kind, dtype, count, reduction, algorithm, root: 0, on_gpu: false }
     }
 
     /// A call that carries no elements.
@@ -68,7 +82,8 @@ impl Call {
 
     pub fn encode(self) -> [u64; 2] {
         let tags = [self.kind as u8, self.dtype as u8, self.reduction as u8, self.algorithm as u8];
-        [u64::from(u32::from_le_bytes(tags)) | (self.root as u64) << 32, self.count as u64]
+        let place = self.root as u64 | u64::from(self.on_gpu) << 16;
+        [u64::from(u32::from_le_bytes(tags)) | place << 32, self.count as u64]
     }
 
     pub fn decode([tags, count]: [u64; 2]) -> Option<Self> {
@@ -79,14 +94,15 @@ impl Call {
             count: count as usize,
             reduction: *Reduction::ALL.get(reduction)?,
             algorithm: *Algorithm::ALL.get(algorithm)?,
-            root: (tags >> 32) as usize,
+            root: usize::from((tags >> 32) as u16),
+            on_gpu: tags >> 48 != 0,
         })
     }
 }
 
 impl fmt::Display for Call {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, dtype, count, reduction, algorithm, root } = self;
+        let Self { kind, dtype, count, reduction, algorithm, root, on_gpu } = self;
         match kind {
             Kind::Barrier => write!(out, "barrier"),
             Kind::AllReduce => {
@@ -98,7 +114,9 @@ impl fmt::Display for Call {
             Kind::Broadcast => write!(out, "broadcast({count} {dtype}, root {root})"),
             Kind::Alloc => write!(out, "alloc({dtype})"),
             Kind::Duplicate => write!(out, "duplicate"),
-        }
+            Kind::Commons => write!(out, "attach"),
+        }?;
+        out.write_str(if *on_gpu { " on a GPU" } else { "" })
     }
 }
 
@@ -116,6 +134,7 @@ mod tests {
                 reduction: Reduction::ALL[index % Reduction::ALL.len()],
                 algorithm: Algorithm::ALL[index % Algorithm::ALL.len()],
                 root: 255 - index,
+                on_gpu: index % 2 == 1,
             };
             assert_eq!(Call::decode(call.encode()), Some(call));
         }

@@ -8,10 +8,12 @@ use super::buffer::Storage;
 use super::call::{Call, Counts, Kind};
 use super::schedule::share;
 use super::shm::{self, Arrays, Lane};
-use super::{Algorithm, Config, MAX_RANKS, Reduction, SharedBuffer, UniqueId};
+use super::{
+    Algorithm, Config, MAX_RANKS, Reduction, Route, SharedBuffer, Transport, UniqueId, checks,
+};
 use crate::error::ensure;
 use crate::sys::memory::Pages;
-use crate::tensor::{DType, Element};
+use crate::tensor::Element;
 use crate::{Error, Result};
 
 /// One rank's end of a group.
@@ -21,13 +23,16 @@ use crate::{Error, Result};
 /// argument too, the group has failed: every rank's current or next call returns an error, as do
 /// all after it. The output of a failed call holds unspecified numbers.
 pub struct Communicator {
+    /// First, since it needs the rest until it is dropped.
+    #[cfg(feature = "cuda")]
+    pub(super) gpu: super::cuda::Attachment,
     rank: usize,
     size: usize,
-    algorithm: Algorithm,
-    transport: Transport,
+    pub(super) config: Config,
+    host: Host,
 }
 
-enum Transport {
+enum Host {
     /// A group of one, with the error that ended it.
     Alone(Arc<OnceLock<Error>>),
     Shared(Box<Lane>),
@@ -51,43 +56,60 @@ impl Communicator {
         check_group(size, config)?;
         ensure!(rank < size, "there is no rank {rank} in a group of {size}: ranks count from 0");
         if size == 1 {
-            return Ok(Self::single());
+            return Ok(Self::alone(config));
         }
-        Ok(Self::over(shm::join(id, rank, size, config.timeout)?, config.algorithm))
+        Ok(Self::over(shm::join(id, rank, size, config.timeout)?, config))
     }
 
     /// A group of one, whose collectives only copy.
     pub fn single() -> Self {
-        let transport = Transport::Alone(Arc::default());
-        Self { rank: 0, size: 1, algorithm: Algorithm::Auto, transport }
+        Self::alone(&Config::default())
     }
 
     /// A whole group, in order of rank, to hand out to threads.
     pub fn local_group(size: usize, config: &Config) -> Result<Vec<Self>> {
         check_group(size, config)?;
         if size == 1 {
-            return Ok(vec![Self::single()]);
+            return Ok(vec![Self::alone(config)]);
         }
         let lanes = shm::local_group(size, config.timeout)?;
-        Ok(lanes.into_iter().map(|lane| Self::over(lane, config.algorithm)).collect())
+        Ok(lanes.into_iter().map(|lane| Self::over(lane, config)).collect())
     }
 
-    fn over(lane: Lane, algorithm: Algorithm) -> Self {
-        let (rank, size) = (lane.rank(), lane.size());
-        Self { rank, size, algorithm, transport: Transport::Shared(Box::new(lane)) }
+    fn alone(config: &Config) -> Self {
+        Self::new(0, 1, config, Host::Alone(Arc::default()))
+    }
+
+    fn over(lane: Lane, config: &Config) -> Self {
+        Self::new(lane.rank(), lane.size(), config, Host::Shared(Box::new(lane)))
+    }
+
+    fn new(rank: usize, size: usize, config: &Config, host: Host) -> Self {
+        Self {
+            #[cfg(feature = "cuda")]
+            gpu: Default::default(),
+            rank,
+            size,
+            config: config.clone(),
+            host,
+        }
     }
 
     /// Opens another lane between the same ranks. This is a collective.
     ///
     /// Each lane has its own order of calls, so another thread can make small calls on one while
-    /// large ones run on the other. Lanes share their buffers, and fail together.
+    /// large ones run on the other. Lanes share their buffers, and fail together. The new lane has
+    /// this one's GPU, if one is attached.
     pub fn duplicate(&mut self) -> Result<Self> {
         self.check(|| Ok(()))?;
-        let transport = match &mut self.transport {
-            Transport::Alone(failure) => Transport::Alone(Arc::clone(failure)),
-            Transport::Shared(lane) => Transport::Shared(Box::new(lane.duplicate()?)),
+        let host = match &mut self.host {
+            Host::Alone(failure) => Host::Alone(Arc::clone(failure)),
+            Host::Shared(lane) => Host::Shared(Box::new(lane.duplicate()?)),
         };
-        Ok(Self { transport, ..*self })
+        let lane = Self::new(self.rank, self.size, &self.config, host);
+        #[cfg(feature = "cuda")]
+        let lane = lane.attached_like(self)?;
+        Ok(lane)
     }
 
     /// This rank's number, from 0.
@@ -100,20 +122,59 @@ impl Communicator {
         self.size
     }
 
-    /// The payload that peers have received or read from this rank on this lane, in bytes.
-    pub fn sent_bytes(&self) -> u64 {
-        match &self.transport {
-            Transport::Alone(_) => 0,
-            Transport::Shared(lane) => lane.sent_bytes(),
+    /// This rank's number among the ranks of its host, from 0.
+    pub fn local_rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks on this rank's host.
+    pub fn local_size(&self) -> usize {
+        self.size
+    }
+
+    /// The number of hosts.
+    pub fn hosts(&self) -> usize {
+        1
+    }
+
+    /// What carries the host's data, or the GPU's once one is attached.
+    pub fn route(&self) -> Route {
+        #[cfg(feature = "cuda")]
+        if let Some(route) = self.gpu.route() {
+            return route.clone();
         }
+        let reason = "all ranks are on one host".into();
+        Route { transport: Transport::Shm, reason, is_fallback: false }
+    }
+
+    /// Refuses, with the cure, a group that can carry only small messages of the host's data.
+    pub fn check_bulk(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Chooses the algorithm of later all-reduces on this lane. Every rank must choose the same.
+    pub fn set_algorithm(&mut self, algorithm: Algorithm) {
+        self.config.algorithm = algorithm;
+    }
+
+    /// The payload that peers have received or read from this rank on this lane, in bytes. A GPU's
+    /// counts from when it is queued.
+    pub fn sent_bytes(&self) -> u64 {
+        let sent = match &self.host {
+            Host::Alone(_) => 0,
+            Host::Shared(lane) => lane.sent_bytes(),
+        };
+        #[cfg(feature = "cuda")]
+        let sent = sent + self.gpu.sent_bytes();
+        sent
     }
 
     /// The time that this lane has spent waiting for late ranks to enter calls. The rest of a
     /// call's time goes to moving bytes.
     pub fn waited(&self) -> Duration {
-        match &self.transport {
-            Transport::Alone(_) => Duration::ZERO,
-            Transport::Shared(lane) => lane.waited(),
+        match &self.host {
+            Host::Alone(_) => Duration::ZERO,
+            Host::Shared(lane) => lane.waited(),
         }
     }
 
@@ -121,9 +182,9 @@ impl Communicator {
     /// same kind, whose message is this one's after `rank N: `. The group keeps its first failure.
     pub fn abort(&self, error: &Error) {
         let error = error.clone().at(format_args!("rank {}", self.rank));
-        match &self.transport {
-            Transport::Alone(failure) => drop(failure.set(error)),
-            Transport::Shared(lane) => lane.abort(&error),
+        match &self.host {
+            Host::Alone(failure) => drop(failure.set(error)),
+            Host::Shared(lane) => lane.abort(&error),
         }
     }
 
@@ -141,17 +202,17 @@ impl Communicator {
     pub fn alloc<T: Element>(&mut self, len: usize) -> Result<SharedBuffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
         self.check(|| shm::check_fits(bytes as u64))?;
-        Ok(SharedBuffer(match &mut self.transport {
-            Transport::Alone(_) => Storage::Private(Pages::zeroed(len)?),
-            Transport::Shared(lane) => Storage::Shared(lane.alloc(T::DTYPE, bytes)?),
+        Ok(SharedBuffer(match &mut self.host {
+            Host::Alone(_) => Storage::Private(Pages::zeroed(len)?),
+            Host::Shared(lane) => Storage::Shared(lane.alloc(T::DTYPE, bytes)?),
         }))
     }
 
     /// Replaces `data` with its reduction over all ranks, which has the same bits on each.
     pub fn all_reduce<T: Element>(&mut self, data: &mut [T], reduction: Reduction) -> Result<()> {
-        self.check(|| check_reduction(T::DTYPE, reduction))?;
-        let Transport::Shared(lane) = &mut self.transport else { return Ok(()) };
-        let (len, algorithm) = (data.len(), self.algorithm);
+        self.check(|| checks::reduction(T::DTYPE, reduction))?;
+        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
+        let (len, algorithm) = (data.len(), self.config.algorithm);
         let call = Call { reduction, algorithm, ..Call::new(Kind::AllReduce, T::DTYPE, len) };
         lane.run(call, Counts::None, Arrays::in_place(data), |schedule, run| {
             schedule.all_reduce(algorithm, len, size_of::<T>(), run)
@@ -168,11 +229,10 @@ impl Communicator {
         reduction: Reduction,
     ) -> Result<()> {
         self.check(|| {
-            check_reduction(T::DTYPE, reduction)?;
-            self.check_counts("reduce_scatter's input", input.len(), counts)?;
-            self.check_share("reduce_scatter's output", output.len(), counts)
+            checks::reduction(T::DTYPE, reduction)?;
+            checks::reduce_scatter(self, [input.len(), output.len()], counts)
         })?;
-        let Transport::Shared(lane) = &mut self.transport else {
+        let Host::Shared(lane) = &mut self.host else {
             output.copy_from_slice(input);
             return Ok(());
         };
@@ -205,12 +265,9 @@ impl Communicator {
         output: &mut [T],
         counts: &[usize],
     ) -> Result<()> {
-        self.check(|| {
-            self.check_counts("all_gather's output", output.len(), counts)?;
-            self.check_share("all_gather's input", input.len(), counts)
-        })?;
+        self.check(|| checks::all_gather(self, [input.len(), output.len()], counts))?;
         output[share(counts, self.rank)].copy_from_slice(input);
-        let Transport::Shared(lane) = &mut self.transport else { return Ok(()) };
+        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
         let call = Call::new(Kind::AllGather, T::DTYPE, output.len());
         lane.run(call, Counts::Shares(counts), Arrays::new(input, output), |schedule, run| {
             schedule.all_gather(counts, run)
@@ -227,18 +284,9 @@ impl Communicator {
         receive_counts: &[usize],
     ) -> Result<()> {
         let (rank, send, receive) = (self.rank, send_counts, receive_counts);
-        self.check(|| {
-            self.check_counts("all_to_all's input", input.len(), send)?;
-            self.check_counts("all_to_all's output", output.len(), receive)?;
-            let (sent, expected) = (send[rank], receive[rank]);
-            ensure!(
-                sent == expected,
-                "all_to_all sends {sent} elements to its own rank, but expects {expected} from it"
-            );
-            Ok(())
-        })?;
+        self.check(|| checks::all_to_all(self, [input.len(), output.len()], [send, receive]))?;
         output[share(receive, rank)].copy_from_slice(&input[share(send, rank)]);
-        let Transport::Shared(lane) = &mut self.transport else { return Ok(()) };
+        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
         let (call, counts) =
             (Call::new(Kind::AllToAll, T::DTYPE, 0), Counts::Pairs { send, receive });
         lane.run(call, counts, Arrays::new(input, output), |schedule, run| {
@@ -248,12 +296,9 @@ impl Communicator {
 
     /// Replaces every rank's `data` with that of rank `root`.
     pub fn broadcast<T: Element>(&mut self, data: &mut [T], root: usize) -> Result<()> {
-        let (len, size) = (data.len(), self.size);
-        self.check(|| {
-            ensure!(root < size, "broadcast's root is {root}, but ranks go from 0 to {}", size - 1);
-            Ok(())
-        })?;
-        let Transport::Shared(lane) = &mut self.transport else { return Ok(()) };
+        let len = data.len();
+        self.check(|| checks::broadcast(self, root))?;
+        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
         let call = Call { root, ..Call::new(Kind::Broadcast, T::DTYPE, len) };
         lane.run(call, Counts::None, Arrays::in_place(data), |schedule, run| {
             schedule.broadcast(len, root, run)
@@ -263,35 +308,51 @@ impl Communicator {
     /// Returns once every rank has called it.
     pub fn barrier(&mut self) -> Result<()> {
         self.check(|| Ok(()))?;
-        let Transport::Shared(lane) = &mut self.transport else { return Ok(()) };
+        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
         lane.barrier()
     }
 
     /// Opens a call. A bad argument fails the group, whose other ranks would wait in vain.
-    fn check(&self, arguments: impl FnOnce() -> Result<()>) -> Result<()> {
-        if let Transport::Alone(failure) = &self.transport
+    pub(super) fn check(&self, arguments: impl FnOnce() -> Result<()>) -> Result<()> {
+        if let Host::Alone(failure) = &self.host
             && let Some(error) = failure.get()
         {
             return Err(error.clone());
         }
         arguments().inspect_err(|error| self.abort(error))
     }
+}
 
-    fn check_counts(&self, array: &str, len: usize, counts: &[usize]) -> Result<()> {
-        let (given, size) = (counts.len(), self.size);
-        ensure!(given == size, "{array} has {given} counts for {size} ranks: give one for each");
-        let total: u128 = counts.iter().map(|&count| count as u128).sum();
-        ensure!(
-            total == len as u128,
-            "{array} has {len} elements, but its counts add up to {total}"
-        );
-        Ok(())
+/// What the GPUs' collectives need of the hosts.
+#[cfg(feature = "cuda")]
+impl Communicator {
+    /// The number of the host that a rank is on, from 0. A host's ranks are in the same order
+    /// locally as in the group.
+    pub(super) fn host_of(&self, _rank: usize) -> usize {
+        0
     }
 
-    fn check_share(&self, array: &str, len: usize, counts: &[usize]) -> Result<()> {
-        let (rank, count) = (self.rank, counts[self.rank]);
-        ensure!(len == count, "{array} has {len} elements, but counts[{rank}] is {count}");
-        Ok(())
+    /// Returns once every rank has entered this same call, whose data the caller then moves.
+    pub(super) fn agree(&mut self, call: Call, counts: Counts) -> Result<()> {
+        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
+        lane.meet(call, counts)
+    }
+
+    /// Zeroed memory that every rank of this host maps. This is a collective, in which the ranks of
+    /// one host ask for the same bytes.
+    pub(super) fn commons(&mut self, bytes: usize) -> Result<shm::Commons> {
+        self.lane()?.commons(bytes)
+    }
+
+    pub(super) fn sentry(&mut self) -> Result<shm::Sentry> {
+        Ok(self.lane()?.sentry())
+    }
+
+    fn lane(&mut self) -> Result<&mut Lane> {
+        match &mut self.host {
+            Host::Alone(_) => Err(Error::runtime("a lone rank has no peers to share with")),
+            Host::Shared(lane) => Ok(lane),
+        }
     }
 }
 
@@ -304,14 +365,5 @@ impl fmt::Debug for Communicator {
 fn check_group(size: usize, config: &Config) -> Result<()> {
     ensure!((1..=MAX_RANKS).contains(&size), "a group has 1 to {MAX_RANKS} ranks, not {size}");
     ensure!(!config.timeout.is_zero(), "the timeout must be more than zero");
-    Ok(())
-}
-
-fn check_reduction(dtype: DType, reduction: Reduction) -> Result<()> {
-    let float = matches!(dtype, DType::F32 | DType::F64 | DType::F16 | DType::Bf16);
-    ensure!(
-        float || reduction != Reduction::Average,
-        "cannot average {dtype}, which is an integer type: take the sum and divide it"
-    );
     Ok(())
 }

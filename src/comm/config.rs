@@ -47,6 +47,61 @@ impl FromStr for Algorithm {
     }
 }
 
+/// What carries the ranks' data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// The fastest that works here. [`Communicator::route`](super::Communicator::route) tells which.
+    #[default]
+    Auto,
+    /// One host's shared memory, which GPUs reach as pinned memory.
+    Shm,
+    /// GPUs of one host write to each other's memory.
+    Peer,
+    /// NVIDIA's library, for GPUs on any number of hosts.
+    Nccl,
+    /// MPI between hosts, and shared memory within each. It needs the feature `mpi`.
+    Mpi,
+}
+
+impl Transport {
+    pub(super) const ALL: [Self; 5] = [Self::Auto, Self::Shm, Self::Peer, Self::Nccl, Self::Mpi];
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Auto => "auto",
+            Self::Shm => "shm",
+            Self::Peer => "peer",
+            Self::Nccl => "nccl",
+            Self::Mpi => "mpi",
+        })
+    }
+}
+
+impl FromStr for Transport {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|transport| transport.to_string() == text).ok_or_else(|| {
+            Error::input(format!("unknown transport {text:?}: use auto, shm, peer, nccl or mpi"))
+        })
+    }
+}
+
+/// The transport that a group uses, and why. It is the same on every rank.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// Never [`Transport::Auto`].
+    pub transport: Transport,
+    /// A clause for a person to read, which names whatever was tried first and failed.
+    pub reason: String,
+    /// Whether a faster transport should have suited these ranks, but could not be used.
+    pub is_fallback: bool,
+}
+
 /// How the ranks' values are combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -83,10 +138,14 @@ pub struct Config {
     pub algorithm: Algorithm,
     /// How long to wait for a rank that is alive but late. The default is ten minutes.
     pub timeout: Duration,
+    /// What carries the data, which must be the same on every rank. `Peer` and `Nccl` apply to GPU
+    /// memory alone.
+    pub transport: Transport,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { algorithm: Algorithm::Auto, timeout: Duration::from_secs(600) }
+        let timeout = Duration::from_secs(600);
+        Self { algorithm: Algorithm::Auto, timeout, transport: Transport::Auto }
     }
 }

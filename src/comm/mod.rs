@@ -21,8 +21,11 @@
 
 mod buffer;
 mod call;
+mod checks;
 mod communicator;
 mod config;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod id;
 mod number;
 mod reduce;
@@ -31,7 +34,9 @@ mod shm;
 
 pub use buffer::SharedBuffer;
 pub use communicator::Communicator;
-pub use config::{Algorithm, Config, Reduction};
+pub use config::{Algorithm, Config, Reduction, Route, Transport};
+#[cfg(feature = "cuda")]
+pub use cuda::{OnStream, PeerFault};
 pub use id::UniqueId;
 
 /// The most ranks that a group can have.

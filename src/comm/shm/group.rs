@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Result};
 pub(super) const FIRST_LANE: u64 = GRANULE as u64;
 /// Values of [`Header::failed_lane`] that name no single lane.
 pub(super) const NO_LANE: u64 = 0;
-const EVERY_LANE: u64 = 1;
+pub(super) const EVERY_LANE: u64 = 1;
 
 const KINDS: [ErrorKind; 3] = [ErrorKind::Input, ErrorKind::Runtime, ErrorKind::Peer];
 

@@ -28,6 +28,7 @@ impl Lane {
     pub(super) fn open(group: Arc<Group>, offset: u64, timeout: Duration) -> Result<Self> {
         let memory = LaneMemory::map(&group.file, offset, group.size)?;
         let (traffic, patience) = (Traffic::new(group.size), Patience::new(timeout, group.size));
+        group.header().members[group.rank].lanes.fetch_add(1, Release);
         Ok(Self { group, memory, sequence: 1, traffic, patience, waited: Duration::ZERO })
     }
 
@@ -109,7 +110,12 @@ impl Lane {
     }
 
     pub fn barrier(&mut self) -> Result<()> {
-        self.call(Call::bare(Kind::Barrier), Counts::None, |_| Ok(()))
+        self.meet(Call::bare(Kind::Barrier), Counts::None)
+    }
+
+    /// A call that only agrees.
+    pub fn meet(&mut self, call: Call, counts: Counts) -> Result<()> {
+        self.call(call, counts, |_| Ok(()))
     }
 
     pub fn alloc(&mut self, dtype: DType, bytes: usize) -> Result<Block> {
@@ -133,7 +139,7 @@ impl Lane {
     }
 
     /// Has rank 0 reserve bytes in the file, and returns once every rank has mapped them.
-    fn extend_file<T>(
+    pub(super) fn extend_file<T>(
         &mut self,
         call: Call,
         bytes: usize,
@@ -156,6 +162,7 @@ impl Drop for Lane {
         if self.group.pid(self.rank()) == Some(std::process::id()) {
             self.seat().progress.0.left.store(1, Release);
             self.memory.leave();
+            self.group.header().members[self.rank()].lanes.fetch_sub(1, Release);
         }
     }
 }

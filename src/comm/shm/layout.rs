@@ -9,7 +9,7 @@ use crate::comm::MAX_RANKS;
 use crate::sys::shared::{GRANULE, Mapping, SharedFile};
 
 /// Change the last digits whenever this layout, a call's encoding or a schedule changes.
-pub(super) const PROTOCOL: u64 = u64::from_le_bytes(*b"gradw001");
+pub(super) const PROTOCOL: u64 = u64::from_le_bytes(*b"gradw002");
 
 /// The most bytes in one message: enough to hide a flag's latency, and few enough that a round's
 /// chunks stay in the L2 cache.
@@ -51,6 +51,10 @@ pub(super) struct Member {
     pub claimed: AtomicU32,
     /// Zero until the rank has joined and set its mark on the file.
     pub pid: AtomicU32,
+    /// The lanes that it has open. A rank that goes while it has any has died.
+    pub lanes: AtomicU32,
+    /// Counts up for as long as a thread of the rank watches its GPU.
+    pub pulse: AtomicU32,
 }
 
 /// Two cache lines, since processors fetch them in pairs.

@@ -7,11 +7,15 @@
 #![allow(unsafe_code)]
 
 mod agree;
+#[cfg(feature = "cuda")]
+mod commons;
 mod group;
 mod heap;
 mod lane;
 mod layout;
 mod rendezvous;
+#[cfg(feature = "cuda")]
+mod sentry;
 mod transfer;
 mod wait;
 
@@ -19,6 +23,12 @@ pub(super) use heap::{Block, check_fits};
 pub(super) use lane::Lane;
 pub(super) use rendezvous::{join, local_group};
 pub(super) use transfer::Arrays;
+#[cfg(feature = "cuda")]
+pub(super) use {
+    commons::Commons,
+    sentry::Sentry,
+    wait::{Watch, timeout_error},
+};
 
 use crate::{Error, ErrorKind};
 

@@ -47,7 +47,7 @@ impl Patience {
 }
 
 /// Measures a wait against the timeout, leaving out any time for which the job was suspended.
-pub(super) struct Watch {
+pub(in crate::comm) struct Watch {
     last_look: Instant,
     elapsed: Duration,
 }
@@ -216,10 +216,10 @@ impl Lane {
     }
 }
 
-pub(super) fn timeout_error(timeout: Duration, ranks: &[usize], task: &str) -> Error {
+pub(in crate::comm) fn timeout_error(timeout: Duration, ranks: &[usize], task: &str) -> Error {
     let ranks: Vec<_> = ranks.iter().map(|rank| format!("rank {rank}")).collect();
     peer_error(format!(
         "timed out after {timeout:?} waiting for {} to {task}: if it is only slow, raise the timeout",
-        ranks.join(", ")
+        if ranks.is_empty() { "the other ranks".into() } else { ranks.join(", ") }
     ))
 }
