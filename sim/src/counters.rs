@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 /// The cost of accesses to memory: 32-byte sectors if global, passes over the banks if shared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -100,6 +100,37 @@ pub struct Loop {
     pub totals: Totals,
 }
 
+/// Whose memory a device reaches over a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    /// The GPU with this ordinal.
+    Gpu(usize),
+    /// The host.
+    Host,
+}
+
+impl Serialize for Owner {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Gpu(ordinal) => ordinal.serialize(serializer),
+            Self::Host => serializer.serialize_str("host"),
+        }
+    }
+}
+
+/// The bytes that a launch moved to and from memory that is not its device's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Link {
+    /// The other end.
+    pub gpu: Owner,
+    /// Bytes of data that it stored there.
+    pub stored: u64,
+    /// Bytes of data that it loaded from there.
+    pub loaded: u64,
+    /// Bytes that it stored or loaded there with a scope. Every poll counts.
+    pub flags: u64,
+}
+
 /// What one launch did.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Counters {
@@ -109,6 +140,8 @@ pub struct Counters {
     pub loops: Vec<Loop>,
     /// Each instruction that accessed global or shared memory.
     pub sites: Vec<Site>,
+    /// Each other GPU whose memory it used, in order, and then the host.
+    pub links: Vec<Link>,
 }
 
 impl Counters {

@@ -13,6 +13,12 @@ pub enum FaultKind {
     Uninitialized,
     /// Two threads used the same bytes, one of them writing, with no barrier between.
     Race,
+    /// A flag that crosses devices lacks system scope on one side.
+    Scope,
+    /// Two devices used the same bytes, one of them writing, with no release and acquire between.
+    Unordered,
+    /// Two devices stored to one flag.
+    TwoWriters,
     /// A barrier or warp-wide instruction that only some of its threads reach.
     DivergentBarrier,
     /// Threads that wait for each other, or spin, for ever.
@@ -25,6 +31,8 @@ pub enum FaultKind {
     InvalidPtx,
     /// The kernel executed `trap`, or gave an instruction an operand that it does not allow.
     Trap,
+    /// The driver ended the kernel.
+    Stopped,
 }
 
 impl fmt::Display for FaultKind {
@@ -34,12 +42,16 @@ impl fmt::Display for FaultKind {
             Self::Misaligned => "misaligned access",
             Self::Uninitialized => "uninitialised read",
             Self::Race => "race",
+            Self::Scope => "flag without system scope",
+            Self::Unordered => "unordered access across devices",
+            Self::TwoWriters => "flag with two writers",
             Self::DivergentBarrier => "divergent barrier",
             Self::Deadlock => "deadlock",
             Self::UnfinishedCopy => "asynchronous copy used before its wait",
             Self::LaunchLimit => "launch beyond the limits",
             Self::InvalidPtx => "invalid or unknown PTX",
             Self::Trap => "trap",
+            Self::Stopped => "stopped",
         })
     }
 }

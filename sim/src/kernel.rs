@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use crate::decode::decode;
 use crate::program::Program;
 use crate::ptx::{Declaration, integer};
-use crate::{Counters, Fault, FaultKind, Launch, Memory};
+use crate::{Conditions, Counters, Fault, FaultKind, Launch, Memory};
 
 /// The most bytes of parameters that every supported driver and GPU accept.
 const MOST_PARAMETER_BYTES: usize = 4096;
@@ -141,7 +141,18 @@ impl Kernel {
         &self,
         launch: &Launch,
         parameters: &[u8],
-        memory: &mut Memory,
+        memory: &Memory,
+    ) -> Result<Counters, Fault> {
+        self.run_under(launch, parameters, memory, &Conditions::default())
+    }
+
+    /// As [`run`](Self::run), under a driver's conditions.
+    pub fn run_under(
+        &self,
+        launch: &Launch,
+        parameters: &[u8],
+        memory: &Memory,
+        conditions: &Conditions,
     ) -> Result<Counters, Fault> {
         self.check(launch)?;
         let (given, wanted) = (parameters.len(), self.parameter_bytes());
@@ -149,7 +160,8 @@ impl Kernel {
             let message = format!("{given} bytes of parameters, but the kernel takes {wanted}");
             return Err(self.blame(Fault::new(FaultKind::LaunchLimit, message)));
         }
-        crate::run::run(self.program()?, launch, parameters, memory).map_err(|f| self.blame(f))
+        crate::run::run(self.program()?, launch, parameters, memory, conditions)
+            .map_err(|f| self.blame(f))
     }
 
     fn program(&self) -> Result<&Program, Fault> {

@@ -39,6 +39,11 @@ impl Program {
             });
         sizes.fold(4, usize::min)
     }
+
+    pub fn has_fences(&self) -> bool {
+        let mut operations = self.instructions.iter().map(|instruction| &instruction.operation);
+        operations.any(|operation| matches!(operation, Operation::SystemFence))
+    }
 }
 
 /// The storage that a kernel needs.
@@ -85,6 +90,7 @@ pub(crate) enum Operation {
     MultiplyAdd(Compute),
     Load(Box<Access>),
     Store(Box<Access>),
+    SystemFence,
     AsyncCopy(Box<AsyncCopy>),
     CommitCopies,
     /// Waits until at most this many of the newest groups are pending; with none, for all copies.
@@ -125,6 +131,17 @@ pub(crate) enum Coherence {
     Ordered,
     /// Any.
     Volatile,
+    /// Any, and those of other devices if its scope allows.
+    Flag(Scoped),
+}
+
+/// The semantics and the scope of an access to a flag.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Scoped {
+    /// Whether it is an acquire or a release, rather than relaxed.
+    pub orders: bool,
+    /// Whether it is `.sys`, rather than `.cta` or `.gpu`.
+    pub system: bool,
 }
 
 impl Access {

@@ -1,6 +1,9 @@
 //! A warp's registers. Each is a row of 32 lanes, so that one instruction is one vector loop.
 
 use std::array::from_fn;
+use std::sync::Mutex;
+
+use crate::memory::lock;
 
 pub(crate) const LANES: usize = 32;
 
@@ -93,13 +96,23 @@ values! {
 #[repr(align(64))]
 pub(crate) struct Row([u32; LANES]);
 
-#[derive(Default)]
+/// Register files are large, and faulting their pages in would cost more than a small launch.
+static SPARE: Mutex<Vec<Vec<Row>>> = Mutex::new(Vec::new());
+
 pub(crate) struct Registers(Vec<Row>);
 
+impl Drop for Registers {
+    fn drop(&mut self) {
+        lock(&SPARE).push(std::mem::take(&mut self.0));
+    }
+}
+
 impl Registers {
-    /// Makes room for `rows`. What they hold at first is arbitrary, as on a GPU.
-    pub fn reserve(&mut self, rows: usize) {
-        self.0.resize(rows.max(self.0.len()), Row::default());
+    /// At least `rows` registers. What they hold at first is arbitrary, as on a GPU.
+    pub fn with_rows(rows: usize) -> Self {
+        let mut spare = lock(&SPARE).pop().unwrap_or_default();
+        spare.resize(rows.max(spare.len()), Row::default());
+        Self(spare)
     }
 
     #[inline(always)]

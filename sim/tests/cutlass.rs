@@ -37,13 +37,7 @@ fn element(seed: u64, row: usize, column: usize) -> f32 {
     ((hash ^ hash >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 58) as f32 - 32.0
 }
 
-fn upload(
-    memory: &mut Memory,
-    of: &str,
-    major: &str,
-    seed: u64,
-    [rows, columns]: [usize; 2],
-) -> u64 {
+fn upload(memory: &Memory, of: &str, major: &str, seed: u64, [rows, columns]: [usize; 2]) -> u64 {
     let bytes: Vec<u8> = (0..rows * columns)
         .map(|i| match major {
             "row" => element(seed, i / columns, i % columns),
@@ -64,15 +58,15 @@ fn upload(
 fn multiply(ptx: &str, name: &str) -> Result<(usize, Counters), Fault> {
     let [m, n, k] = SHAPE;
     let [of, a_major, b_major] = name.split('_').collect::<Vec<_>>().try_into().unwrap();
-    let mut memory = Memory::new(0);
-    let a = upload(&mut memory, of, a_major, 1, [m, k]);
-    let b = upload(&mut memory, of, b_major, 2, [k, n]);
+    let memory = Memory::new(0);
+    let a = upload(&memory, of, a_major, 1, [m, k]);
+    let b = upload(&memory, of, b_major, 2, [k, n]);
     let d = memory.allocate(4 * m * n);
     let mut parameters = [a, b, d].map(u64::to_le_bytes).concat();
     parameters.extend(SHAPE.map(|side| (side as u32).to_le_bytes()).concat());
     let grid = [m.div_ceil(64) as u32, n.div_ceil(64) as u32, 1];
     let kernel = Module::parse(ptx)?.kernel(name).unwrap();
-    let counters = kernel.run(&Launch { grid, ..Launch::new(1, 128) }, &parameters, &mut memory)?;
+    let counters = kernel.run(&Launch { grid, ..Launch::new(1, 128) }, &parameters, &memory)?;
 
     let mut product = vec![0f32; m * n];
     memory.read(d, bytemuck::cast_slice_mut(&mut product))?;

@@ -1,9 +1,26 @@
-//! Loads, stores and asynchronous copies.
+//! Loads, stores, fences and asynchronous copies.
 
-use super::Result;
 use super::form::{Form, UNKNOWN};
-use crate::program::{Access, AsyncCopy, Coherence, Operation, SourceBytes};
+use super::{Result, nothing};
+use crate::program::{Access, AsyncCopy, Coherence, Operation, Scoped, SourceBytes};
 use crate::ptx::Space;
+
+pub(super) const NO_ATOMICS: &str = "atomics are refused, as peer and host memory may lack them";
+
+/// Takes a scope, and says whether it is the system's.
+fn take_scope(form: &mut Form) -> Result<bool> {
+    let scopes = [("cta", false), ("gpu", false), ("sys", true)];
+    form.choose(&scopes).ok_or_else(|| "its scope is missing or unknown".into())
+}
+
+fn take_coherence(form: &mut Form) -> Result<Coherence> {
+    let ordering = if form.name == "ld" { "acquire" } else { "release" };
+    if let Some(orders) = form.choose(&[("relaxed", false), (ordering, true)]) {
+        return Ok(Coherence::Flag(Scoped { orders, system: take_scope(form)? }));
+    }
+    let unscoped = [("nc", Coherence::ReadOnly), ("volatile", Coherence::Volatile)];
+    Ok(form.choose(&unscoped).unwrap_or(Coherence::Ordered))
+}
 
 /// Modifiers that say only how an access uses the caches, which the simulator does not have.
 fn skip_cache_hints(form: &mut Form) {
@@ -18,8 +35,7 @@ fn skip_cache_hints(form: &mut Form) {
 pub(super) fn load_or_store(form: &mut Form) -> Result<Operation> {
     skip_cache_hints(form);
     let (space, element) = (form.take_with(Space::parse), form.take_type()?);
-    let coherence = [("nc", Coherence::ReadOnly), ("volatile", Coherence::Volatile)];
-    let coherence = form.choose(&coherence).unwrap_or(Coherence::Ordered);
+    let coherence = take_coherence(form)?;
     let count = form.choose(&[("v2", 2), ("v4", 4)]).unwrap_or(1);
     let access = if form.name == "ld" {
         Access {
@@ -42,7 +58,20 @@ pub(super) fn load_or_store(form: &mut Form) -> Result<Operation> {
     if access.registers.len() != count || access.bytes() > 16 || too_narrow {
         return Err("the registers do not match the type".into());
     }
+    if matches!(coherence, Coherence::Flag(_)) && (count > 1 || access.bytes() < 4) {
+        return Err("a flag must be one word of 4 or 8 bytes".into());
+    }
     Ok(if form.name == "ld" { Operation::Load } else { Operation::Store }(Box::new(access)))
+}
+
+/// A fence of a narrower scope orders nothing between devices, and barriers order the rest.
+pub(super) fn fence(form: &mut Form) -> Result<Operation> {
+    if form.name == "fence" {
+        form.choose(&[("sc", ()), ("acq_rel", ())]);
+    } else if form.take("gl") {
+        return Ok(nothing());
+    }
+    Ok(if take_scope(form)? { Operation::SystemFence } else { nothing() })
 }
 
 pub(super) fn async_copy(form: &mut Form) -> Result<Operation> {

@@ -121,6 +121,11 @@ fn instruction(statement: Statement, scope: &mut Scope, labels: &Labels) -> Resu
     Ok(Instruction { guard, operation })
 }
 
+/// An instruction that has no effect here.
+fn nothing() -> Operation {
+    Operation::Compute(Box::new(|_, _| {}))
+}
+
 fn operation(form: &mut Form, labels: &Labels) -> Result<Operation> {
     Ok(match form.name {
         "bra" => {
@@ -135,6 +140,14 @@ fn operation(form: &mut Form, labels: &Labels) -> Result<Operation> {
         "ret" | "exit" => Operation::Exit,
         "trap" => Operation::Trap,
         "ld" | "st" => access::load_or_store(form)?,
+        "fence" | "membar" => access::fence(form)?,
+        "atom" | "red" => return Err(access::NO_ATOMICS.into()),
+        // A GPU may sleep for anything from no time to twice what is asked.
+        "nanosleep" => {
+            form.require(&["u32"])?;
+            form.source::<u32>()?;
+            nothing()
+        }
         "cp" => access::async_copy(form)?,
         "bar" | "barrier" => collective::barrier(form)?,
         "shfl" => collective::shuffle(form)?,

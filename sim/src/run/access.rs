@@ -1,5 +1,6 @@
 //! A warp's loads and stores, in every state space.
 
+use super::global::{Bytes, Lanes};
 use super::warp::Warp;
 use super::{Machine, Step, fault, traffic};
 use crate::FaultKind;
@@ -106,22 +107,32 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn read<const N: usize>(&mut self, warp: &Warp, request: &Request, data: &mut Data) -> Step {
+    fn read<const N: usize>(
+        &mut self,
+        warp: &mut Warp,
+        request: &Request,
+        data: &mut Data,
+    ) -> Step {
         let Request { at, space, mask, ref addresses, coherence } = *request;
-        let data: &mut [[u8; 16]] = bytemuck::cast_slice_mut(data);
+        let data: &mut Bytes = bytemuck::cast_mut(data);
         match space {
             Space::Global => {
-                for lane in lanes(mask) {
-                    self.global.load(lane, addresses[lane], &mut data[lane][..N])?;
+                let part = Lanes { first_thread: warp.first_thread, mask, addresses, len: N };
+                if N <= 8 && matches!(coherence, Coherence::Volatile | Coherence::Flag(_)) {
+                    self.poll(warp, (at, part), coherence, data)?;
+                } else {
+                    self.global.load(&mut self.block, part, coherence, data)?;
                 }
-                let readers = (warp.first_thread, mask);
-                self.global.check_loads(&self.order, readers, addresses, N, coherence)?;
                 self.tally.traffic[at].global += traffic::sectors(addresses, mask, N);
             }
             Space::Shared => {
                 for lane in lanes(mask) {
                     let thread = warp.first_thread + lane;
-                    let bytes = self.shared.load::<N>(&self.order, &[thread], addresses[lane])?;
+                    let bytes = self.block.shared.load::<N>(
+                        &self.block.order,
+                        &[thread],
+                        addresses[lane],
+                    )?;
                     data[lane][..N].copy_from_slice(&bytes);
                 }
                 self.tally.traffic[at].shared += traffic::passes::<N>(addresses, mask);
@@ -153,22 +164,26 @@ impl Machine<'_> {
         let bytes = |lane: usize| &bytemuck::bytes_of(&data[lane])[..N];
         match space {
             Space::Global => {
-                for lane in lanes(mask) {
-                    let thread = warp.first_thread + lane;
-                    self.global.store(
-                        &self.order,
-                        thread,
-                        addresses[lane],
-                        bytes(lane),
-                        coherence,
-                    )?;
+                let part = Lanes { first_thread: warp.first_thread, mask, addresses, len: N };
+                let data = bytemuck::cast_ref(data);
+                if let Coherence::Flag(scoped) = coherence {
+                    self.signal(warp, part, scoped, data)?;
+                } else {
+                    self.progress = true;
+                    self.global.store(&mut self.block, part, coherence, data)?;
                 }
                 self.tally.traffic[at].global += traffic::sectors(addresses, mask, N);
             }
             Space::Shared => {
                 for lane in lanes(mask) {
                     let thread = warp.first_thread + lane;
-                    self.shared.store(&self.order, thread, addresses[lane], bytes(lane), false)?;
+                    self.block.shared.store(
+                        &self.block.order,
+                        thread,
+                        addresses[lane],
+                        bytes(lane),
+                        false,
+                    )?;
                 }
                 self.tally.traffic[at].shared += traffic::passes::<N>(addresses, mask);
             }

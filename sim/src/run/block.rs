@@ -1,31 +1,95 @@
 //! Runs a block's warps in turn, from one barrier to the next.
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::knowledge::Knowledge;
+use super::order::Order;
+use super::shared::Shared;
 use super::warp::{State, Warp};
-use super::{LaneFault, Machine};
-use crate::program::{Operation, Preset};
+use super::{LaneFault, Machine, coordinates};
+use crate::program::{Operation, Preset, Program};
 use crate::registers::{ALL, LANES, first};
-use crate::{Fault, FaultKind};
+use crate::{Fault, FaultKind, Launch};
+
+/// All of a block but its warps.
+#[derive(Default)]
+pub(super) struct Block {
+    /// Its `blockIdx`, and its place among all blocks.
+    pub index: [u32; 3],
+    pub number: u32,
+    pub shared: Shared,
+    pub order: Order,
+    pub knowledge: Knowledge,
+    /// Trips round any loop by all its warps, since one last polled what others can write.
+    pub trips: u64,
+}
+
+impl Block {
+    pub fn new(program: &Program, launch: &Launch) -> Self {
+        let order = Order::new(launch.threads() as usize);
+        Self { shared: Shared::new(program, launch), order, ..Self::default() }
+    }
+}
+
+/// Why a block stopped running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
+    Ended,
+    /// Some of its threads gave way at a flag.
+    Waits,
+}
 
 impl Machine<'_> {
-    pub(super) fn run_block(&mut self, warps: &mut [Warp]) -> Result<(), Fault> {
-        self.trips = 0;
-        self.global.start_block();
-        self.shared.clear();
-        self.order.clear();
+    pub(super) fn start_block(&self, block: &mut Block, warps: &mut [Warp], number: u64) {
+        block.index = coordinates(number, self.launch.grid);
+        (block.number, block.trips) = (number as u32, 0);
+        block.shared.clear();
+        block.order.clear();
         warps.iter_mut().for_each(Warp::restart);
         for &(register, preset) in &self.program.layout.presets {
             if let Preset::Block(axis) = preset {
-                let index = [self.block[axis]; LANES];
+                let index = [block.index[axis]; LANES];
                 warps.iter_mut().for_each(|warp| warp.registers.set(register, ALL, index));
             }
         }
-        while warps.iter().any(|warp| warp.live != 0) {
-            if warps.iter().flat_map(|warp| &warp.paths).all(|path| path.state != State::Ready) {
+    }
+
+    pub(super) fn run_block(&mut self, warps: &mut [Warp]) -> Result<Turn, Fault> {
+        loop {
+            self.check_stop(warps)?;
+            let (mut ready, mut yielded) = (false, false);
+            for warp in warps.iter_mut() {
+                self.run_warp(warp)?;
+                for path in &mut warp.paths {
+                    ready |= path.state == State::Ready;
+                    if path.state == State::Yielded {
+                        (path.state, yielded) = (State::Ready, true);
+                    }
+                }
+            }
+            if yielded {
+                self.progress |= ready;
+                return Ok(Turn::Waits);
+            } else if warps.iter().all(|warp| warp.live == 0) {
+                self.progress = true;
+                self.block.knowledge.retire(&mut self.global.learned);
+                return Ok(Turn::Ended);
+            } else if !ready {
                 self.pass_barrier(warps)?;
             }
-            warps.iter_mut().try_for_each(|warp| self.run_warp(warp))?;
         }
-        Ok(())
+    }
+
+    /// Ends the launch if the driver asks for that, and says where it was.
+    fn check_stop(&self, warps: &[Warp]) -> Result<(), Fault> {
+        if !self.conditions.stop.is_some_and(|stop| stop.load(Relaxed)) {
+            return Ok(());
+        }
+        let mut paths = warps.iter().flat_map(|warp| warp.paths.iter().map(move |p| (warp, p)));
+        paths.find(|(_, path)| path.state == State::Ready).map_or(Ok(()), |(warp, path)| {
+            let (lane, message) = (first(path.mask), "the kernel was still running".into());
+            Err(self.locate(warp, path.at, LaneFault { lane, kind: FaultKind::Stopped, message }))
+        })
     }
 
     /// When no thread can run, all must be at one barrier.
@@ -60,10 +124,13 @@ impl Machine<'_> {
                 return fail(self, FaultKind::DivergentBarrier, absent);
             }
         }
-        if let Err(fault) = self.order.synchronize_block() {
+        if let Err(fault) = self.block.order.synchronize_block() {
             return Err(self.locate(warp, path.at, *fault));
         }
         self.tally.executions[path.at] += warps.len() as u64;
+        self.block.knowledge.pass_barrier();
+        self.progress = true;
+        warps.iter_mut().for_each(|warp| warp.polls.clear());
         for path in warps.iter_mut().flat_map(|warp| &mut warp.paths) {
             (path.at, path.state) = (path.at + 1, State::Ready);
         }

@@ -42,7 +42,7 @@ impl Machine<'_> {
             |warp: &Warp| collective.members.map_or([ALL; LANES], |m| *warp.registers.row(m));
         match collective.kind {
             CollectiveKind::Barrier => {
-                self.order.synchronize_warp(warp.first_thread, mask, &members(warp))?;
+                self.block.order.synchronize_warp(warp.first_thread, mask, &members(warp))?;
             }
             CollectiveKind::Vote(ref vote) => vote(&mut warp.registers, mask),
             CollectiveKind::Shuffle(ref operands) => {
@@ -76,8 +76,8 @@ impl Machine<'_> {
             for (row, lane) in matrix.iter_mut().zip(8 * index..) {
                 // The row goes to several lanes, so it counts as read by two.
                 let thread = warp.first_thread + lane;
-                *row = bytemuck::cast(self.shared.load::<16>(
-                    &self.order,
+                *row = bytemuck::cast(self.block.shared.load::<16>(
+                    &self.block.order,
                     &[thread, thread ^ 1],
                     rows[lane],
                 )?);

@@ -1,12 +1,16 @@
 //! `cp.async`. The bytes move at once, but any use of them is a fault until the thread that
 //! started the copy has waited for it. Other threads need a barrier after that wait too.
 
+use std::cmp::Ordering;
+
 use super::access::{Addresses, addresses, check_alignment};
+use super::block::Block;
+use super::global::{Bytes, Lanes};
 use super::warp::Warp;
 use super::{Machine, Step, fault, traffic};
 use crate::FaultKind;
 use crate::program::{AsyncCopy, Coherence, SourceBytes};
-use crate::registers::{LANES, Mask, each, lanes};
+use crate::registers::{LANES, Mask, each, first, lanes};
 
 /// A warp's copies that have not been waited for.
 #[derive(Default)]
@@ -68,20 +72,29 @@ impl Machine<'_> {
         let reading = lanes(mask).fold(0, |all, lane| all | Mask::from(counts[lane] != 0) << lane);
         check_alignment(&to, mask, N)?;
         check_alignment(&from, reading, N)?;
-        for lane in lanes(mask) {
-            let mut bytes = [0; N];
-            match counts[lane] as usize {
-                0 => {}
-                count if count == N => self.global.load(lane, from[lane], &mut bytes)?,
-                count if count < N => self.global.load(lane, from[lane], &mut bytes[..count])?,
-                count => {
-                    return fault(lane, FaultKind::Trap, format!("it reads {count} bytes of {N}"));
+        let (mut data, mut left) = (Bytes::default(), reading);
+        while left != 0 {
+            let (lane, len) = (first(left), counts[first(left)] as usize);
+            let alike = lanes(left).filter(|&other| counts[other] == counts[lane]);
+            let mask = alike.fold(0, |all, lane| all | 1 << lane);
+            let part = Lanes { first_thread: warp.first_thread, mask, addresses: &from, len };
+            let (global, block, coherence) =
+                (&mut self.global, &mut self.block, Coherence::Ordered);
+            match len.cmp(&N) {
+                Ordering::Equal => {
+                    global.load(block, Lanes { len: N, ..part }, coherence, &mut data)?
+                }
+                Ordering::Less => global.load(block, part, coherence, &mut data)?,
+                Ordering::Greater => {
+                    return fault(lane, FaultKind::Trap, format!("it reads {len} bytes of {N}"));
                 }
             }
-            self.shared.store(&self.order, warp.first_thread + lane, to[lane], &bytes, true)?;
+            left &= !mask;
         }
-        let readers = (warp.first_thread, reading);
-        self.global.check_loads(&self.order, readers, &from, N, Coherence::Ordered)?;
+        let Block { shared, order, .. } = &mut self.block;
+        for lane in lanes(mask) {
+            shared.store(order, warp.first_thread + lane, to[lane], &data[lane][..N], true)?;
+        }
         self.tally.traffic[at].global += traffic::sectors(&from, reading, N);
         self.tally.traffic[at].shared += traffic::passes::<N>(&to, mask);
         warp.copies.pending.push(Pending { mask, to, bytes: N, group: warp.copies.committed });
@@ -94,8 +107,8 @@ impl Machine<'_> {
         pending.retain_mut(|copy| {
             for lane in lanes(copy.mask & mask) {
                 if newest.is_none_or(|newest| committed[lane] - copy.group[lane] > newest) {
-                    self.shared.complete(
-                        &self.order,
+                    self.block.shared.complete(
+                        &self.block.order,
                         warp.first_thread + lane,
                         copy.to[lane],
                         copy.bytes,

@@ -1,31 +1,26 @@
-//! Runs a launch: one block after another, and in each block one warp at a time.
+//! Runs a launch: one block at a time, and in each block one warp at a time.
 
 mod access;
 mod block;
 mod collective;
 mod copies;
 mod global;
+mod grid;
+mod knowledge;
 mod order;
+mod polling;
 mod shared;
 mod tally;
 mod traffic;
 mod warp;
 
-use std::cell::RefCell;
-
+use self::block::Block;
 use self::global::Global;
-use self::order::Order;
-use self::shared::Shared;
 use self::tally::Tally;
 use self::warp::Warp;
 use crate::program::{Preset, Program};
 use crate::registers::{ALL, LANES, Registers, each};
-use crate::{Counters, Fault, FaultKind, Launch, Memory, Place};
-
-thread_local! {
-    /// Register files are large, and faulting their pages in would cost more than a small launch.
-    static SPARE_REGISTERS: RefCell<Vec<Registers>> = const { RefCell::new(Vec::new()) };
-}
+use crate::{Conditions, Counters, Fault, FaultKind, Launch, Memory, Place};
 
 /// A fault in one lane of the warp that is running.
 struct LaneFault {
@@ -46,51 +41,48 @@ struct Machine<'a> {
     program: &'a Program,
     launch: &'a Launch,
     parameters: &'a [u8],
+    conditions: &'a Conditions<'a>,
     global: Global<'a>,
-    shared: Shared,
-    order: Order,
     tally: Tally,
-    block: [u32; 3],
-    /// Trips round any loop by all warps of this block.
-    trips: u64,
+    /// The block that is running.
+    block: Block,
+    /// How many polls that see nothing new a warp may make in one turn.
+    patience: u32,
+    /// Whether any block has done more than spin since this was cleared.
+    progress: bool,
+    delays: Option<fastrand::Rng>,
 }
 
 pub(crate) fn run(
     program: &Program,
     launch: &Launch,
     parameters: &[u8],
-    memory: &mut Memory,
+    memory: &Memory,
+    conditions: &Conditions,
 ) -> Result<Counters, Fault> {
+    let global = Global::new(program, memory);
+    let delays = |seed| polling::delays(seed, memory.device.ordinal, global.launch);
     let mut machine = Machine {
         program,
         launch,
         parameters,
-        global: Global::new(program, memory),
-        shared: Shared::new(program, launch),
-        order: Order::new(launch.threads() as usize),
+        conditions,
+        delays: conditions.delays.map(delays),
+        global,
         tally: Tally::new(program),
-        block: [0; 3],
-        trips: 0,
+        block: Block::default(),
+        patience: 1,
+        progress: false,
     };
-    let mut warps: Vec<_> = (0..launch.threads() as usize)
-        .step_by(LANES)
-        .map(|first_thread| machine.new_warp(first_thread))
-        .collect();
-    let outcome =
-        (0..launch.grid.iter().map(|&side| u64::from(side)).product()).try_for_each(|n| {
-            machine.block = coordinates(n, launch.grid);
-            machine.run_block(&mut warps)
-        });
-    SPARE_REGISTERS.with_borrow_mut(|spare| spare.extend(warps.into_iter().map(|w| w.registers)));
-    outcome.map(|()| machine.tally.counters(program))
+    machine.run_grid()?;
+    Ok(Counters { links: machine.global.links(), ..machine.tally.counters(program) })
 }
 
 impl Machine<'_> {
     /// A warp whose registers hold all that is the same for every block.
     fn new_warp(&self, first_thread: usize) -> Warp {
         let Launch { grid, block, .. } = *self.launch;
-        let mut registers = SPARE_REGISTERS.with_borrow_mut(Vec::pop).unwrap_or_default();
-        registers.reserve(self.program.layout.rows as usize);
+        let mut registers = Registers::with_rows(self.program.layout.rows as usize);
         for &(register, preset) in &self.program.layout.presets {
             let values = each(|lane| match preset {
                 Preset::Literal(bits) => bits,
@@ -113,7 +105,7 @@ impl Machine<'_> {
         let origin = &self.program.origins[at];
         let thread = coordinates((warp.first_thread + fault.lane) as u64, self.launch.block);
         Fault {
-            place: Some(Place { block: self.block, thread }),
+            place: Some(Place { block: self.block.index, thread }),
             line: Some(origin.line),
             ..Fault::new(fault.kind, format!("{}: {}", origin.opcode, fault.message))
         }

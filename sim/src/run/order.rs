@@ -7,7 +7,7 @@ use super::{Step, fault};
 use crate::FaultKind;
 use crate::registers::{LANES, Mask, lanes};
 
-/// An access: the time, which each barrier advances, above the thread's number.
+/// An access: the time, which each barrier and release advances, above the thread's number.
 pub(super) type Stamp = u32;
 pub(super) const THREAD: Stamp = 1023;
 pub(super) const WARP: Stamp = THREAD & !31;
@@ -16,6 +16,7 @@ pub(super) const NEVER: Stamp = 0;
 pub(super) const PENDING: Stamp = !THREAD;
 const TICK: Stamp = THREAD + 1;
 
+#[derive(Default)]
 pub(super) struct Order {
     pub now: Stamp,
     /// The time of the block's last barrier.
@@ -46,6 +47,13 @@ impl Order {
                 && earlier < self.warp_barriers[thread as usize][earlier as usize % LANES])
     }
 
+    /// The threads whose accesses since the block's barrier are ordered before what a thread does
+    /// now, each with the time up to which they are.
+    pub fn since_barrier(&self, thread: Stamp) -> impl Iterator<Item = (Stamp, Stamp)> {
+        let lanes = (thread & WARP..).zip(self.warp_barriers[thread as usize]);
+        lanes.filter(|&(_, time)| time > self.barrier).chain([(thread, self.now)])
+    }
+
     pub fn synchronize_block(&mut self) -> Step {
         self.barrier = self.tick()?;
         Ok(())
@@ -66,7 +74,8 @@ impl Order {
         Ok(())
     }
 
-    fn tick(&mut self) -> Step<Stamp> {
+    /// Sets what follows apart from what came before, and orders nothing.
+    pub fn tick(&mut self) -> Step<Stamp> {
         self.now += TICK;
         if self.now == PENDING {
             let message = format!("the block is still going after {} barriers", PENDING / TICK);

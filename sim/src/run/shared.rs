@@ -11,6 +11,7 @@ use crate::ptx::Space;
 use crate::registers::LANES;
 use crate::{FaultKind, Launch};
 
+#[derive(Default)]
 pub(super) struct Shared {
     bytes: Vec<u8>,
     /// For each cell. The time of a copy that has not been waited for is `PENDING`.

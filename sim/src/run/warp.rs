@@ -1,6 +1,7 @@
 //! Runs one warp. Lanes that branch apart become separate paths, which join when they meet.
 
 use super::copies::Copies;
+use super::polling::Polls;
 use super::{Machine, Step, fault};
 use crate::program::{Operation, Program};
 use crate::registers::{LANES, Mask, Registers, first, lanes};
@@ -14,6 +15,8 @@ const MOST_TRIPS: u64 = 1 << 24;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
     Ready,
+    /// It gives way to other lanes, warps and blocks, after an access to a flag.
+    Yielded,
     AtBarrier,
     /// At a collective instruction, which these lanes have not reached.
     WaitingFor(Mask),
@@ -39,8 +42,11 @@ pub(super) struct Warp {
     /// Each lane's local memory, one after another.
     pub local: Vec<u8>,
     pub copies: Copies,
+    pub polls: Polls,
     /// For each loop, its trips since it was last entered.
     trips: Vec<u64>,
+    /// Trips round any loop in this turn.
+    turn: u64,
 }
 
 impl Warp {
@@ -58,31 +64,40 @@ impl Warp {
             paths: Vec::new(),
             local: vec![0xff; LANES * program.layout.local_bytes],
             copies: Copies::default(),
+            polls: Polls::default(),
             trips: vec![0; program.flow.loops.len()],
+            turn: 0,
         }
     }
 
     pub fn restart(&mut self) {
         self.live = self.threads;
         self.copies.clear();
+        self.polls.clear();
         self.trips.fill(0);
         self.park(0, self.threads, State::Ready);
     }
 
-    /// Leaves lanes at an instruction. If others are there, they all try it again together.
+    /// Leaves lanes at an instruction. If others are there, they all try it again together, at once
+    /// unless some have yielded.
     fn park(&mut self, at: usize, mask: Mask, state: State) {
         if mask == 0 {
             return;
         }
         match self.paths.iter_mut().find(|path| path.at == at) {
-            Some(path) => (path.mask, path.state) = (path.mask | mask, State::Ready),
+            Some(path) => {
+                let yielded = [path.state, state].contains(&State::Yielded);
+                path.mask |= mask;
+                path.state = if yielded { State::Yielded } else { State::Ready };
+            }
             None => self.paths.push(Path { at, mask, state }),
         }
     }
 
     fn exit(&mut self, mask: Mask) {
         self.live &= !mask;
-        for path in self.paths.iter_mut().filter(|path| path.state != State::AtBarrier) {
+        for path in self.paths.iter_mut().filter(|path| matches!(path.state, State::WaitingFor(_)))
+        {
             path.state = State::Ready;
         }
     }
@@ -97,8 +112,9 @@ impl Warp {
 impl Machine<'_> {
     /// Runs a warp until all its lanes wait or exit, or its turn is over.
     pub(super) fn run_warp(&mut self, warp: &mut Warp) -> Result<(), Fault> {
-        let turn_ends = self.trips + TRIPS_PER_TURN;
-        while let Some((index, _)) = warp.earliest(self.program).filter(|_| self.trips < turn_ends)
+        (warp.turn, warp.polls.repeats) = (0, 0);
+        while let Some((index, _)) =
+            warp.earliest(self.program).filter(|_| warp.turn < TRIPS_PER_TURN)
         {
             let Path { mut at, mask, .. } = warp.paths.swap_remove(index);
             self.run_path(warp, &mut at, mask).map_err(|fault| self.locate(warp, at, *fault))?;
@@ -147,8 +163,20 @@ impl Machine<'_> {
             Operation::Compute(compute) | Operation::MultiplyAdd(compute) => {
                 compute(&mut warp.registers, mask);
             }
-            Operation::Load(access) => self.load(warp, access, at, mask)?,
-            Operation::Store(access) => self.store(warp, access, at, mask)?,
+            Operation::Load(access) | Operation::Store(access) => {
+                match operation {
+                    Operation::Load(_) => self.load(warp, access, at, mask)?,
+                    _ => self.store(warp, access, at, mask)?,
+                }
+                if std::mem::take(&mut warp.polls.yields) {
+                    self.tally.executions[at] += 1;
+                    warp.park(at + 1, mask, State::Yielded);
+                    return Ok(false);
+                }
+            }
+            Operation::SystemFence => {
+                self.global.fence(&mut self.block, warp.first_thread, mask)?
+            }
             Operation::AsyncCopy(copy) => self.start_copy(warp, copy, at, mask)?,
             Operation::CommitCopies => warp.copies.commit(mask),
             Operation::WaitForCopies(newest) => self.finish_copies(warp, *newest, mask),
@@ -184,8 +212,9 @@ impl Machine<'_> {
         self.program.flow.loops[index].children.iter().for_each(|&child| warp.trips[child] = 0);
         warp.trips[index] += 1;
         self.tally.most_trips[index] = self.tally.most_trips[index].max(warp.trips[index]);
-        self.trips += 1;
-        if self.trips > MOST_TRIPS {
+        warp.turn += 1;
+        self.block.trips += 1;
+        if self.block.trips > MOST_TRIPS {
             let message = format!("the block is still looping after {MOST_TRIPS} trips");
             return fault(first(mask), FaultKind::Deadlock, message);
         }

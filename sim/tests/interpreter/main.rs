@@ -47,12 +47,12 @@ struct Outcome {
 }
 
 fn launch(ptx: &str, launch: &Launch) -> Result<Outcome, Fault> {
-    let mut memory = Memory::new(0);
+    let memory = Memory::new(0);
     let arrays = [memory.allocate(4 * WORDS), memory.allocate(4 * WORDS)];
     let mut words: Vec<u32> = (0..WORDS as u32).collect();
     memory.write(arrays[0], bytemuck::cast_slice(&words))?;
     let kernel = Module::parse(ptx)?.kernel("trial").unwrap();
-    let counters = kernel.run(launch, bytemuck::cast_slice(&arrays), &mut memory)?;
+    let counters = kernel.run(launch, bytemuck::cast_slice(&arrays), &memory)?;
     memory.read(arrays[1], bytemuck::cast_slice_mut(&mut words))?;
     Ok(Outcome { output: words, counters })
 }

@@ -5,7 +5,7 @@ use gradwire_sim::Memory;
 
 #[test]
 fn a_copy_carries_the_holes_with_it() {
-    let mut memory = Memory::new(0);
+    let memory = Memory::new(0);
     let (from, to) = (memory.allocate(40), memory.allocate(50));
     memory.fill(from + 2, &[1, 2], 17).unwrap();
     memory.fill(to, &[9], 50).unwrap();
@@ -23,7 +23,7 @@ fn a_copy_carries_the_holes_with_it() {
 
 #[test]
 fn freed_and_foreign_addresses_are_never_valid() {
-    let (mut memory, mut other) = (Memory::new(0), Memory::new(1));
+    let (memory, other) = (Memory::new(0), Memory::new(1));
     let (stale, foreign) = (memory.allocate(64), other.allocate(64));
     assert!(memory.free(stale + 1).is_err());
     memory.free(stale).unwrap();
