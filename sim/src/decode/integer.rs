@@ -13,6 +13,11 @@ pub(super) fn arithmetic(form: &mut Form, of: Type) -> Result<Compute> {
         ("not", Type::Pred) => form.unary(|a: bool| !a),
         ("prmt", Type::U32) => form.ternary(permute),
         ("lop3", Type::U32) => form.quaternary(look_up),
+        // The place of the highest bit that is set, or the shift that would take it to the top.
+        ("bfind", Type::U32) => {
+            let flip = if form.take("shiftamt") { 31 } else { 0 };
+            form.unary(move |a: u32| a.checked_ilog2().map_or(!0, |place| place ^ flip))
+        }
         ("shf", Type::U32) => funnel_shift(form),
         ("mul" | "mad", _) if form.take("wide") => widening(form, of),
         (_, Type::U16) => unsigned_16(form),
