@@ -73,6 +73,7 @@ def test_good_reports_pass(tmp_path: Path) -> None:
     ("records", "message"),
     [
         ([run(), shipped("convert")], "convert (compute_80): it never ran"),
+        ([run(), shipped("all_reduce_ring")], "all_reduce_ring (compute_80): it never ran"),
         ([run(), shipped(GEMM, 75)], f"{GEMM} (compute_75): it never ran"),
         ([{"event": "launch", "kernel": GEMM, "ptx": 80}], "it never ran"),
         ([run(), run(load_conflicts=3)], "3 bank conflicts in one run (ldmatrix at PTX line 7)"),

@@ -1,43 +1,13 @@
 """scripts/simulate, and the stand-in driver as a C program sees it."""
 
 import json
-import os
 import shutil
 import signal
 import subprocess
-import sys
-import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-
-HERE = Path(__file__).parent
-SIMULATE = [sys.executable, str(HERE.parents[1] / "scripts" / "simulate")]
-Result = subprocess.CompletedProcess[str]
-
-
-def simulate(*arguments: str, **variables: str) -> Result:
-    env = {**os.environ, **variables}
-    return subprocess.run([*SIMULATE, *arguments], env=env, capture_output=True, text=True)
-
-
-def program(source: str, *flags: str, **variables: str) -> Result:
-    source = "from ctypes import *\nfrom libcuda import *\n" + textwrap.dedent(source)
-    return simulate(*flags, sys.executable, "-c", source, PYTHONPATH=str(HERE), **variables)
-
-
-def output(result: Result) -> str:
-    assert (result.returncode, result.stderr) == (0, "")
-    return result.stdout.strip()
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _build_once() -> Iterator[None]:
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GRADWIRE_SIM_LIBRARY", output(simulate("printenv", "GRADWIRE_SIM_LIBRARY")))
-        yield
-
+from simulation import SIMULATE, output, program, simulate
 
 DESCRIBE = """
     start()
@@ -156,12 +126,27 @@ def test_the_checkouts_cuda_binary_is_found(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize(
     "arguments",
-    ["", "--gpus -1 true", "--capability 6.1 true", "--memory lots true", "--driver 580 true"],
+    [
+        *("", "--gpus -1 true", "--capability 6.1 true", "--memory lots true", "--driver 580 true"),
+        *("--peer off true", "--delays -1 true", "--register off true"),
+    ],
 )
 def test_bad_usage_is_refused(arguments: str) -> None:
     result = simulate(*arguments.split())
     assert result.returncode == 2
     assert "scripts/simulate: error:" in result.stderr
+
+
+def test_nccl_is_the_test_one_or_the_callers_or_none(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.delenv("GRADWIRE_NCCL", raising=False)
+    (library := tmp_path.resolve() / "nccl.so").touch()
+    monkeypatch.setenv("GRADWIRE_SIM_NCCL_LIBRARY", str(library))
+    show = ["printenv", "GRADWIRE_NCCL"]
+    assert output(simulate(*show)) == output(simulate("--nccl", *SIMULATE, *show)) == "none"
+    assert output(simulate(*SIMULATE, "--nccl", *show)) == str(library)
+    assert output(simulate(*show, GRADWIRE_NCCL="mine")) == "mine"
 
 
 def test_a_missing_library_is_named(tmp_path: Path) -> None:

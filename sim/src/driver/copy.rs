@@ -1,8 +1,9 @@
 //! Copies and memsets. Each returns as early as CUDA's rules on synchronisation let it.
 
-use super::queue::{Nanoseconds, Work};
+use super::queue::Nanoseconds;
 use super::report::Record;
-use super::{Driver, Error, Handle, Result};
+use super::work::{Target, Work};
+use super::{Call, Error, Handle, Result};
 
 /// The time model: a fixed cost, and the bytes a nanosecond over PCIe and within a GPU.
 const LATENCY: Nanoseconds = 2000;
@@ -21,7 +22,7 @@ pub enum Form {
     Async(Handle),
 }
 
-impl Driver {
+impl Call {
     pub fn upload(&mut self, gpu: usize, to: u64, from: &[u8], form: Form) -> Result<()> {
         let bytes = from.len();
         let Some(stream) = self.prepare(gpu, form, &[to], bytes)? else { return Ok(()) };
@@ -41,7 +42,7 @@ impl Driver {
             }
         };
         let mark = self.enqueue(stream, work, duration(bytes, LINK_RATE), None)?;
-        if pinned && matches!(form, Form::Plain) { self.wait(mark) } else { Ok(()) }
+        if pinned && matches!(form, Form::Plain) { self.wait(gpu, &[mark]) } else { Ok(()) }
     }
 
     pub fn download(&mut self, gpu: usize, to: &mut [u8], from: u64, form: Form) -> Result<()> {
@@ -54,8 +55,9 @@ impl Driver {
             return self.enqueue(stream, Work::Download { to, from }, time, None).map(drop);
         }
         let mark = self.enqueue(stream, Work::Nothing, time, None)?;
-        self.wait(mark)?;
-        Ok(self.read(gpu, from, to)?)
+        self.wait(gpu, &[mark])?;
+        let (memory, launch_only) = (self.gpus[gpu].memory.clone(), self.settings.launch_only);
+        Ok(self.unlocked(|| Target { memory: &memory, launch_only }.read(from, to))?)
     }
 
     pub fn copy(&mut self, gpu: usize, to: u64, from: u64, bytes: usize, form: Form) -> Result<()> {
@@ -86,20 +88,6 @@ impl Driver {
         self.enqueue(stream, work, duration(bytes, DEVICE_RATE), None).map(drop)
     }
 
-    /// Reads device memory as it is now.
-    pub fn read(
-        &self,
-        gpu: usize,
-        from: u64,
-        to: &mut [u8],
-    ) -> std::result::Result<(), crate::Fault> {
-        if self.settings.launch_only {
-            to.fill(0);
-            return Ok(());
-        }
-        self.gpus[gpu].memory.read(from, to)
-    }
-
     /// Checks a call's stream and device addresses, and gives the stream unless there are no bytes.
     fn prepare(
         &self,
@@ -120,6 +108,6 @@ impl Driver {
     /// Waits for the default stream, and for the streams that it waits for.
     fn synchronize_default(&mut self, stream: Handle) -> Result<()> {
         let mark = self.enqueue(stream, Work::Nothing, 0, None)?;
-        self.wait(mark)
+        self.wait(mark.gpu, &[mark])
     }
 }

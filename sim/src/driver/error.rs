@@ -66,6 +66,7 @@ codes! {
     InvalidImage = 200, c"CUDA_ERROR_INVALID_IMAGE", c"the module's image is invalid";
     InvalidContext = 201, c"CUDA_ERROR_INVALID_CONTEXT", c"invalid context";
     NoBinaryForGpu = 209, c"CUDA_ERROR_NO_BINARY_FOR_GPU", c"the module has no code for this GPU";
+    PeerAccessUnsupported = 217, c"CUDA_ERROR_PEER_ACCESS_UNSUPPORTED", c"these GPUs are not peers";
     InvalidPtx = 218, c"CUDA_ERROR_INVALID_PTX", c"invalid PTX";
     UnsupportedPtx = 222, c"CUDA_ERROR_UNSUPPORTED_PTX_VERSION", c"the module needs a newer driver";
     InvalidHandle = 400, c"CUDA_ERROR_INVALID_HANDLE", c"invalid handle";
@@ -73,9 +74,14 @@ codes! {
     NotReady = 600, c"CUDA_ERROR_NOT_READY", c"the work has not finished";
     IllegalAddress = 700, c"CUDA_ERROR_ILLEGAL_ADDRESS", c"an access to an illegal address";
     LaunchTimeout = 702, c"CUDA_ERROR_LAUNCH_TIMEOUT", c"a kernel did not finish";
+    PeerAccessAlreadyEnabled = 704, c"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED", c"peer access is on";
+    PeerAccessNotEnabled = 705, c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED", c"peer access is off";
     ContextIsDestroyed = 709, c"CUDA_ERROR_CONTEXT_IS_DESTROYED", c"the context was released";
+    AlreadyRegistered = 712, c"CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED", c"the memory is pinned";
+    NotRegistered = 713, c"CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED", c"the memory is not registered";
     MisalignedAddress = 716, c"CUDA_ERROR_MISALIGNED_ADDRESS", c"a misaligned access";
     LaunchFailed = 719, c"CUDA_ERROR_LAUNCH_FAILED", c"a kernel failed";
+    NotPermitted = 800, c"CUDA_ERROR_NOT_PERMITTED", c"the operation is not permitted";
     NotSupported = 801, c"CUDA_ERROR_NOT_SUPPORTED", c"the operation is not supported";
     Unknown = 999, c"CUDA_ERROR_UNKNOWN", c"unknown error";
 }
@@ -86,7 +92,7 @@ impl Code {
         match fault.kind {
             FaultKind::OutOfBounds => Self::IllegalAddress,
             FaultKind::Misaligned => Self::MisalignedAddress,
-            FaultKind::Deadlock => Self::LaunchTimeout,
+            FaultKind::Deadlock | FaultKind::Stopped => Self::LaunchTimeout,
             _ => Self::LaunchFailed,
         }
     }

@@ -1,31 +1,59 @@
 //! A GPU, its attributes, and the life of its primary context.
 
-use super::{Code, Driver, Error, Handle, Result};
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use super::memory::Allocation;
+use super::peer::Import;
+use super::queue::{Mark, Number};
+use super::worker::Running;
+use super::{Call, Code, Driver, Error, Handle, Result};
 use crate::{Launch, Memory};
 
 pub struct Gpu {
-    pub memory: Memory,
-    /// The bytes that each allocation takes from the GPU, by its address.
-    pub allocations: std::collections::BTreeMap<u64, usize>,
+    /// Its number on the host, whichever GPUs this process sees.
+    pub physical: usize,
+    pub memory: Arc<Memory>,
+    /// By address, as are the next two.
+    pub allocations: BTreeMap<u64, Allocation>,
+    pub imports: BTreeMap<u64, Import>,
+    /// The pinned memory that its kernels may use.
+    pub mapped: BTreeSet<usize>,
     /// How often its context has been retained and not released.
     pub references: usize,
     pub default_stream: Handle,
     /// The code of the fault that stopped it, which stays until its context is released.
     pub failure: Option<Code>,
-    /// How many operations were ever queued on it.
-    pub queued: u64,
+    /// The point after the operation that it got last.
+    pub last: Option<Mark>,
+    pub running: BTreeMap<Number, Running>,
 }
 
 impl Gpu {
-    pub fn new(ordinal: usize) -> Self {
+    pub fn new(physical: usize) -> Self {
         Self {
-            memory: Memory::new(ordinal),
-            allocations: Default::default(),
+            physical,
+            memory: Arc::new(Memory::new(physical)),
+            allocations: BTreeMap::new(),
+            imports: BTreeMap::new(),
+            mapped: BTreeSet::new(),
             references: 0,
             default_stream: 0,
             failure: None,
-            queued: 0,
+            last: None,
+            running: BTreeMap::new(),
         }
+    }
+
+    /// Whether it can take up another operation: all that it runs has had to wait for others.
+    pub fn has_room(&self) -> bool {
+        self.running.values().all(|running| running.waited.is_some())
+    }
+
+    /// Whether anything that it runs has had to wait for others.
+    pub fn is_waiting(&self) -> bool {
+        self.running.values().any(|running| running.waited.is_some())
     }
 }
 
@@ -58,9 +86,12 @@ impl Driver {
             75 => architecture.number as usize / 10,
             76 => architecture.number as usize % 10,
             97 => architecture.most_shared_kib * 1024,
-            // Absent: a watchdog, integrated memory, mapped host memory, a compute mode, managed
-            // memory, cooperative launches, registered host memory and memory pools.
-            17..=20 | 83 | 95 | 99 | 115 => 0,
+            // Present: mapped host memory, unified addresses and memory pools.
+            19 | 41 | 115 => 1,
+            99 => self.settings.register.into(),
+            // Absent: a watchdog, integrated memory, a compute mode, managed memory and
+            // cooperative launches.
+            17 | 18 | 20 | 83 | 95 => 0,
             _ => return Err(Error::unsupported(format!("device attribute {attribute}"))),
         })
     }
@@ -81,33 +112,38 @@ impl Driver {
         self.gpus[gpu].references += 1;
     }
 
+    /// Ends all that a context owns. As at the end of a process, others may keep what they import.
+    fn clear(&mut self, gpu: usize) -> Result<()> {
+        self.queues.retain(|_, queue| queue.gpu != gpu);
+        self.events.retain(|_, event| event.gpu != gpu);
+        self.modules.retain(|_, module| module.gpu != gpu);
+        self.functions.retain(|_, function| self.modules.contains_key(&function.module));
+        let pinned = self.pinned.values().filter(|pinned| pinned.gpu == gpu);
+        for address in pinned.map(|pinned| pinned.address()).collect::<Vec<_>>() {
+            self.unpin(address);
+        }
+        let own = &self.gpus[gpu].memory;
+        for peer in self.gpus.iter().filter(|peer| !Arc::ptr_eq(&peer.memory, own)) {
+            own.disable_peer(&peer.memory);
+            peer.memory.disable_peer(own);
+        }
+        let Gpu { memory, allocations, imports, failure, .. } = &mut self.gpus[gpu];
+        *failure = None;
+        mem::take(imports).into_keys().try_for_each(|address| memory.close(address))?;
+        Ok(mem::take(allocations).into_keys().try_for_each(|address| memory.free(address))?)
+    }
+}
+
+impl Call {
     /// Drops a reference to a context. The last takes all that the context owns with it.
     pub fn release(&mut self, gpu: usize) -> Result<()> {
+        // A fault in this work is reported as it happens, and ends with the context.
+        self.drain(gpu, |call| call.gpus[gpu].references == 1);
         let Some(references) = self.gpus[gpu].references.checked_sub(1) else {
             let message = format!("the context of GPU {gpu} is released but not retained");
             return Err(Error::Fault(Code::InvalidContext, message));
         };
-        if references == 0 {
-            // A fault in this work is reported as it happens, and ends with the context.
-            let _ = self.synchronize(gpu);
-            self.queues.retain(|_, queue| queue.gpu != gpu);
-            self.events.retain(|_, event| event.gpu != gpu);
-            self.modules.retain(|_, module| module.gpu != gpu);
-            self.functions.retain(|_, function| self.modules.contains_key(&function.module));
-            self.pinned.retain(|_, pinned| pinned.gpu != gpu);
-            let Gpu { memory, allocations, failure, .. } = &mut self.gpus[gpu];
-            *failure = None;
-            std::mem::take(allocations).into_keys().try_for_each(|address| memory.free(address))?;
-        }
         self.gpus[gpu].references = references;
-        Ok(())
-    }
-
-    /// Runs the work that nobody waited for, so that its faults are seen too.
-    pub fn finish(&mut self) {
-        for gpu in 0..self.gpus.len() {
-            // A fault is reported as it happens, and nobody is left to take its code.
-            let _ = self.synchronize(gpu);
-        }
+        if references == 0 { self.clear(gpu) } else { Ok(()) }
     }
 }

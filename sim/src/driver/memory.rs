@@ -1,20 +1,36 @@
-//! Allocating and freeing device and pinned memory.
+//! Allocating and freeing device memory.
 
-use std::sync::Arc;
-
-use super::pinned::{Pinned, Span};
 use super::report::Record;
-use super::{Code, Driver, Error, Result};
+use super::work::Work;
+use super::{Call, Code, Driver, Error, Handle, Result};
 
 /// An allocation takes a multiple of this from the GPU, though only its own bytes may be used.
 const GRANULE: usize = 512;
 
+#[derive(Clone, Copy)]
+pub struct Allocation {
+    /// The bytes that it takes from the GPU.
+    taken: usize,
+    /// It came from `cuMemAllocAsync`.
+    pub is_pooled: bool,
+}
+
 impl Driver {
     pub fn free_bytes(&self, gpu: usize) -> usize {
-        self.settings.memory - self.gpus[gpu].allocations.values().sum::<usize>()
+        let allocations = self.gpus[gpu].allocations.values();
+        self.settings.memory - allocations.map(|allocation| allocation.taken).sum::<usize>()
     }
 
     pub fn allocate(&mut self, gpu: usize, bytes: usize) -> Result<u64> {
+        self.take(gpu, bytes, false)
+    }
+
+    pub fn allocate_pooled(&mut self, gpu: usize, bytes: usize, stream: Handle) -> Result<u64> {
+        self.own_stream(gpu, stream)?;
+        self.take(gpu, bytes, true)
+    }
+
+    fn take(&mut self, gpu: usize, bytes: usize, is_pooled: bool) -> Result<u64> {
         if bytes == 0 {
             return Err(Error::invalid("an allocation cannot be empty"));
         }
@@ -22,62 +38,46 @@ impl Driver {
         let taken = taken.filter(|&taken| taken <= self.free_bytes(gpu));
         let taken = taken.ok_or(Error::Refused(Code::OutOfMemory))?;
         let address = self.gpus[gpu].memory.allocate(bytes);
-        self.gpus[gpu].allocations.insert(address, taken);
+        self.gpus[gpu].allocations.insert(address, Allocation { taken, is_pooled });
         self.report.write(&Record::Allocate { memory: "device", bytes });
         Ok(address)
     }
 
-    /// Frees at once, so that queued work that still uses the memory faults when it runs.
+    pub fn allocation(&self, gpu: usize, address: u64) -> Result<Allocation> {
+        self.gpus[gpu].allocations.get(&address).copied().ok_or_else(|| {
+            Error::invalid(format!("no allocation of GPU {gpu} starts at {address:#x}"))
+        })
+    }
+
+    /// Takes an allocation from the program.
+    fn forget(&mut self, gpu: usize, address: u64) -> Result<()> {
+        self.allocation(gpu, address)?;
+        if self.gpus[gpu].memory.is_imported(address) {
+            return Err(Error::invalid(format!(
+                "{address:#x} is freed while another process still has its IPC handle open"
+            )));
+        }
+        self.gpus[gpu].allocations.remove(&address);
+        Ok(())
+    }
+}
+
+impl Call {
+    /// Waits only for started work, so that other work that uses the memory faults when it runs.
     pub fn free(&mut self, gpu: usize, address: u64) -> Result<()> {
         if address == 0 {
             return Ok(());
         }
-        if self.gpus[gpu].allocations.remove(&address).is_none() {
-            return Err(Error::invalid(format!(
-                "no allocation of GPU {gpu} starts at {address:#x}"
-            )));
-        }
+        self.settle(gpu)?;
+        self.forget(gpu, address)?;
         self.may_wait(gpu, None);
         Ok(self.gpus[gpu].memory.free(address)?)
     }
 
-    pub fn allocate_pinned(&mut self, gpu: usize, bytes: usize) -> Result<usize> {
-        if bytes == 0 {
-            return Err(Error::invalid("an allocation cannot be empty"));
-        }
-        let pinned = Pinned::new(gpu, bytes).ok_or(Error::Refused(Code::OutOfMemory))?;
-        let address = pinned.address();
-        self.pinned.insert(address, Arc::new(pinned));
-        self.report.write(&Record::Allocate { memory: "pinned", bytes });
-        Ok(address)
-    }
-
-    pub fn free_pinned(&mut self, address: usize) -> Result<()> {
-        if address == 0 {
-            return Ok(());
-        }
-        let Some(pinned) = self.pinned.remove(&address) else {
-            return Err(Error::invalid(format!("no pinned allocation starts at {address:#x}")));
-        };
-        if Arc::strong_count(&pinned) > 1 {
-            return Err(Error::invalid("pinned memory is freed while a queued copy still uses it"));
-        }
-        self.may_wait(pinned.gpu, None);
-        Ok(())
-    }
-
-    /// The pinned memory that holds these bytes, or `None` if they are pageable.
-    pub fn pinned_span(&self, bytes: &[u8]) -> Result<Option<Span>> {
-        let (address, len) = (bytes.as_ptr().addr(), bytes.len());
-        let before = self.pinned.range(..=address).next_back();
-        let Some((start, pinned)) =
-            before.filter(|(start, pinned)| address - *start < pinned.size())
-        else {
-            return Ok(None);
-        };
-        let (offset, size) = (address - start, pinned.size());
-        Span::new(pinned, offset, len).map(Some).ok_or_else(|| {
-            Error::invalid(format!("{len} bytes at offset {offset} of {size} pinned bytes"))
-        })
+    /// Frees once a stream has come this far.
+    pub fn free_in_order(&mut self, gpu: usize, address: u64, stream: Handle) -> Result<()> {
+        let stream = self.own_stream(gpu, stream)?;
+        self.forget(gpu, address)?;
+        self.enqueue(stream, Work::Free(address), 0, None).map(drop)
     }
 }

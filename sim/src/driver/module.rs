@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::queue::{Nanoseconds, Work};
-use super::report::{MainLoop, Record, Report};
+use super::queue::Nanoseconds;
+use super::report::{MainLoop, Record};
 use super::settings::Version;
-use super::{Code, Driver, Error, Handle, Result, fatbin, stale};
-use crate::{Fault, Kernel, Launch, Memory, Module};
+use super::work::Work;
+use super::{Call, Code, Driver, Error, Handle, Result, fatbin, stale};
+use crate::{Conditions, Counters, Fault, Kernel, Launch, Memory, Module};
 
 /// The time model: a fixed cost, and one for each wave of blocks that fills the GPU.
 const LAUNCH_TIME: Nanoseconds = 3000;
@@ -37,15 +38,23 @@ pub struct Launched {
 }
 
 impl Launched {
-    pub fn run(&self, memory: &mut Memory, report: &mut Report) -> std::result::Result<(), Fault> {
-        let counters = self.kernel.run(&self.launch, &self.parameters, memory)?;
-        report.write(&Record::Run {
+    pub fn run(
+        &self,
+        memory: &Memory,
+        conditions: &Conditions<'_>,
+    ) -> std::result::Result<Counters, Fault> {
+        self.kernel.run_under(&self.launch, &self.parameters, memory, conditions)
+    }
+
+    pub fn record<'a>(&'a self, device: usize, counters: &'a Counters) -> Record<'a> {
+        Record::Run {
             kernel: self.kernel.name(),
             ptx: self.ptx,
+            device,
             totals: counters.totals,
-            main_loop: MainLoop::of(&counters),
-        });
-        Ok(())
+            links: &counters.links,
+            main_loop: MainLoop::of(counters),
+        }
     }
 }
 
@@ -56,8 +65,7 @@ fn toolkit((major, minor): Version) -> Version {
 }
 
 impl Driver {
-    /// Loads a fatbin or the text of PTX.
-    pub fn load_module(&mut self, gpu: usize, image: &[u8]) -> Result<Handle> {
+    fn load(&mut self, gpu: usize, image: &[u8]) -> Result<Handle> {
         let (module, has_machine_code) = if image.starts_with(&fatbin::MAGIC) {
             self.choose(&fatbin::entries(image)?)?
         } else if image.starts_with(b"\x7fELF") {
@@ -109,27 +117,6 @@ impl Driver {
         Ok(loaded)
     }
 
-    pub fn unload_module(&mut self, module: Handle) -> Result<()> {
-        self.may_wait(self.module(module)?.gpu, None);
-        self.modules.remove(&module);
-        self.functions.retain(|_, function| function.module != module);
-        Ok(())
-    }
-
-    pub fn find_function(&mut self, module: Handle, name: &str) -> Result<Handle> {
-        let loaded = self.module(module)?;
-        if let Some(&handle) = loaded.functions.get(name) {
-            return Ok(handle);
-        }
-        let kernel = loaded.module.kernel(name).ok_or(Error::Refused(Code::NotFound))?;
-        let (handle, shared_limit) = (self.new_handle(), Launch::DEFAULT_SHARED_LIMIT);
-        self.functions.insert(handle, Function { module, kernel, shared_limit });
-        self.modules.entry(module).and_modify(|loaded| {
-            loaded.functions.insert(name.to_owned(), handle);
-        });
-        Ok(handle)
-    }
-
     pub fn function(&self, function: Handle) -> Result<&Function> {
         self.functions.get(&function).ok_or_else(|| stale("function", function))
     }
@@ -157,6 +144,42 @@ impl Driver {
         self.functions.entry(function).and_modify(|function| function.shared_limit = limit);
         Ok(())
     }
+}
+
+/// As with lazy loading, code comes and goes only once the GPU's started work is done.
+impl Call {
+    /// Loads a fatbin or the text of PTX.
+    pub fn load_module(&mut self, gpu: usize, image: &[u8]) -> Result<Handle> {
+        self.settle(gpu)?;
+        self.load(gpu, image)
+    }
+
+    pub fn unload_module(&mut self, module: Handle) -> Result<()> {
+        let gpu = self.module(module)?.gpu;
+        self.settle(gpu)?;
+        self.may_wait(gpu, None);
+        self.modules.remove(&module);
+        self.functions.retain(|_, function| function.module != module);
+        Ok(())
+    }
+
+    pub fn find_function(&mut self, module: Handle, name: &str) -> Result<Handle> {
+        let loaded = self.module(module)?;
+        if !loaded.functions.contains_key(name) {
+            self.settle(loaded.gpu)?;
+        }
+        let loaded = self.module(module)?;
+        if let Some(&handle) = loaded.functions.get(name) {
+            return Ok(handle);
+        }
+        let kernel = loaded.module.kernel(name).ok_or(Error::Refused(Code::NotFound))?;
+        let (handle, shared_limit) = (self.new_handle(), Launch::DEFAULT_SHARED_LIMIT);
+        self.functions.insert(handle, Function { module, kernel, shared_limit });
+        self.modules.entry(module).and_modify(|loaded| {
+            loaded.functions.insert(name.to_owned(), handle);
+        });
+        Ok(handle)
+    }
 
     /// Checks a launch against all limits, and queues it.
     pub fn launch(
@@ -178,16 +201,15 @@ impl Driver {
         let (ptx, launch) = (loaded.module.target(), Launch { shared_limit, ..launch });
         kernel.check(&launch)?;
         let Launch { grid, block, .. } = launch;
-        let name = kernel.name();
-        self.report.write(&Record::Launch { kernel: name, ptx, device: gpu, stream, grid, block });
+        let (name, device) = (kernel.name(), self.gpus[gpu].physical);
+        self.report.write(&Record::Launch { kernel: name, ptx, device, stream, grid, block });
         let duration = self.duration(&launch);
         let work = Work::Kernel(Launched { kernel, ptx, launch, parameters });
         self.enqueue(stream, work, duration, None).map(drop)
     }
 
     fn duration(&self, launch: &Launch) -> Nanoseconds {
-        let architecture = self.settings.architecture;
-        let resident = architecture.multiprocessors * architecture.threads_per_multiprocessor;
+        let resident = self.settings.architecture.resident_threads();
         let sides = launch.grid.into_iter().map(u64::from);
         let waves = sides.fold(launch.threads(), u64::saturating_mul).div_ceil(resident as u64);
         LAUNCH_TIME + WAVE_TIME * waves.min(u32::MAX.into())

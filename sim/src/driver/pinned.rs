@@ -1,8 +1,11 @@
 //! Pinned host memory, which the program and the queued copies both reach.
 
 use std::alloc::{self, Layout};
+use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
+
+use crate::HostMemory;
 
 const PAGE: usize = 4096;
 /// What fresh memory holds: a NaN in every floating-point type.
@@ -12,13 +15,15 @@ pub struct Pinned {
     /// The GPU whose context owns it.
     pub gpu: usize,
     start: NonNull<u8>,
-    layout: Layout,
+    len: usize,
+    /// None if the bytes are the program's own, which it has registered.
+    layout: Option<Layout>,
 }
 
-// SAFETY: it owns its allocation, which belongs to no thread.
+// SAFETY: its bytes belong to no thread.
 unsafe impl Send for Pinned {}
-// SAFETY: the driver touches the bytes only under its lock. That the program leaves them alone
-// meanwhile is CUDA's own rule.
+// SAFETY: only queued work touches the bytes. That the program orders that work, and leaves them
+// alone meanwhile, is CUDA's own rule.
 unsafe impl Sync for Pinned {}
 
 impl Pinned {
@@ -29,7 +34,27 @@ impl Pinned {
         let start = NonNull::new(unsafe { alloc::alloc(layout) })?;
         // SAFETY: the allocation has `len` bytes.
         unsafe { start.write_bytes(UNWRITTEN, len) };
-        Some(Self { gpu, start, layout })
+        Some(Self { gpu, start, len, layout: Some(layout) })
+    }
+
+    /// Gives `None` if the range is null, empty or impossible.
+    ///
+    /// # Safety
+    /// The bytes can be read and written for as long as queued work uses them.
+    pub unsafe fn adopt(gpu: usize, start: *mut u8, len: usize) -> Option<Self> {
+        let end = isize::try_from(start.addr().checked_add(len)?);
+        let start = NonNull::new(start).filter(|_| len > 0 && end.is_ok())?;
+        Some(Self { gpu, start, len, layout: None })
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.layout.is_none()
+    }
+
+    /// The bytes as kernels reach them.
+    pub fn share(&self) -> io::Result<HostMemory> {
+        // SAFETY: `Driver::unpin` takes them from the GPUs, and keeps them for running kernels.
+        unsafe { HostMemory::new(self.start.as_ptr(), self.len) }
     }
 
     pub fn address(&self) -> usize {
@@ -37,14 +62,16 @@ impl Pinned {
     }
 
     pub fn size(&self) -> usize {
-        self.layout.size()
+        self.len
     }
 }
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) };
+        if let Some(layout) = self.layout {
+            // SAFETY: `new` allocated it with this layout.
+            unsafe { alloc::dealloc(self.start.as_ptr(), layout) };
+        }
     }
 }
 
@@ -62,11 +89,18 @@ impl Span {
         fits.then(|| Self { pinned: pinned.clone(), offset, len })
     }
 
+    pub fn read(&self) -> &[u8] {
+        // SAFETY: the bytes are initialised, and CUDA lets nothing write them during a copy.
+        unsafe { self.range().as_ref() }
+    }
+
     pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: `new` checked the range, the bytes are initialised, and the driver runs one copy
-        // at a time, so it has no other reference to them.
-        unsafe {
-            NonNull::slice_from_raw_parts(self.pinned.start.add(self.offset), self.len).as_mut()
-        }
+        // SAFETY: the bytes are initialised, and CUDA lets nothing use them during a copy to them.
+        unsafe { self.range().as_mut() }
+    }
+
+    fn range(&self) -> NonNull<[u8]> {
+        // SAFETY: `new` checked the range.
+        NonNull::slice_from_raw_parts(unsafe { self.pinned.start.add(self.offset) }, self.len)
     }
 }

@@ -1,60 +1,40 @@
-//! Queued work. It runs only when something that the host waits for depends on it, so a missing
-//! event or wait shows as a wrong result.
+//! The order of queued work. An operation passes through four stages:
+//!
+//! 1. It is *queued*, and nothing happens, so a missing event or wait shows as a wrong result.
+//! 2. It is *started* when the host waits for, or asks about, something that depends on it.
+//! 3. A worker runs it once all before it is done, and the point after it is then *reached*.
+//! 4. It is *seen* when a wait or a query tells the host so. The report counts by this stage,
+//!    which does not depend on how fast the workers are.
 
 use std::collections::VecDeque;
 
-use super::module::Launched;
-use super::pinned::Span;
-use super::report::Record;
-use super::{Code, Driver, Error, Handle, Result};
-use crate::Fault;
+use super::work::Work;
+use super::{Call, Driver, Handle, Result, stale};
 
-/// The most operations that a stream holds. Beyond that its oldest runs, as a real queue is finite.
+/// The most operations that a stream holds. Beyond that the host waits, as a real queue is finite.
 pub const DEPTH: usize = 1024;
 
 pub type Nanoseconds = u64;
 
-pub enum Work {
-    /// A point that only orders other work.
-    Nothing,
-    Kernel(Launched),
-    Staged {
-        to: u64,
-        staged: Vec<u8>,
-    },
-    Upload {
-        to: u64,
-        from: Span,
-    },
-    Download {
-        to: Span,
-        from: u64,
-    },
-    Copy {
-        to: u64,
-        from: u64,
-        bytes: usize,
-    },
-    Fill {
-        to: u64,
-        pattern: Vec<u8>,
-        count: usize,
-    },
-}
+/// Counts the operations of a process in the order that they were queued, from 1.
+pub type Number = u64;
 
 /// A point in a stream.
 #[derive(Clone, Copy)]
 pub struct Mark {
     pub gpu: usize,
     pub stream: Handle,
-    /// How many of the stream's operations come before it.
-    position: u64,
+    /// The operation that it follows, or 0.
+    pub number: Number,
     /// When it is reached. Times are settled as work is queued, so they do not depend on deferral.
     pub time: Nanoseconds,
 }
 
 struct Operation {
-    work: Work,
+    number: Number,
+    /// None once a worker has taken it.
+    work: Option<Work>,
+    is_kernel: bool,
     /// Points in other streams that come first.
     after: Vec<Mark>,
 }
@@ -64,15 +44,17 @@ pub struct Queue {
     pub gpu: usize,
     /// It is not ordered against the default stream.
     pub non_blocking: bool,
-    /// The program has destroyed it, and it stays only until its work is done.
+    /// The program has destroyed it, and it stays only until its work is seen.
     pub destroyed: bool,
     /// The point after its last operation.
     pub end: Mark,
-    /// The GPU's count of operations when this stream last got one.
-    last_used: u64,
-    /// The positions that the host has asked about, each with the GPU's count at that time.
-    asked: Vec<(u64, u64)>,
-    pending: VecDeque<Operation>,
+    /// The points that the host has asked about, each with the GPU's last operation at that time.
+    pub asked: Vec<(Number, Number)>,
+    /// Its last operation that is started.
+    started: Number,
+    unseen: VecDeque<Operation>,
+    /// How many of those are done.
+    done: usize,
 }
 
 impl Queue {
@@ -81,24 +63,46 @@ impl Queue {
             gpu,
             non_blocking,
             destroyed: false,
-            end: Mark { gpu, stream, position: 0, time: 0 },
-            last_used: 0,
+            end: Mark { gpu, stream, number: 0, time: 0 },
             asked: Vec::new(),
-            pending: VecDeque::new(),
+            started: 0,
+            unseen: VecDeque::new(),
+            done: 0,
         }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.pending.is_empty()
+        self.unseen.is_empty()
     }
 
-    fn has_reached(&self, mark: Mark) -> bool {
-        self.end.position - self.pending.len() as u64 >= mark.position
+    /// The point after its last operation that is started.
+    pub fn started(&self) -> Mark {
+        Mark { number: self.started, ..self.end }
+    }
+
+    /// Notes that an operation has ended, unless it was abandoned.
+    pub fn complete(&mut self, number: Number) {
+        self.done += usize::from(self.next().is_some_and(|next| next.number == number));
+    }
+
+    /// Drops the work that has not run, and lets go of those who wait for it.
+    pub fn abandon(&mut self) {
+        self.unseen.clear();
+        self.done = 0;
+    }
+
+    fn next(&self) -> Option<&Operation> {
+        self.unseen.get(self.done)
+    }
+
+    /// How many unseen operations come before the point after `number`.
+    fn count_through(&self, number: Number) -> usize {
+        self.unseen.partition_point(|operation| operation.number <= number)
     }
 }
 
-impl Driver {
-    /// Queues work on a live stream, behind `event` if there is one, and gives the point after it.
+impl Call {
+    /// Queues work on a stream, behind `event` if there is one, and gives the point after it.
     pub fn enqueue(
         &mut self,
         stream: Handle,
@@ -106,125 +110,110 @@ impl Driver {
         duration: Nanoseconds,
         event: Option<Mark>,
     ) -> Result<Mark> {
-        let after: Vec<_> = event.into_iter().chain(self.implicit_waits(stream)).collect();
-        let queue = self.queues.get_mut(&stream).expect("the caller has checked the stream");
-        let ready = after.iter().map(|mark| mark.time).fold(queue.end.time, Nanoseconds::max);
-        queue.end.time = ready.max(self.clock) + duration;
-        queue.end.position += 1;
-        queue.pending.push_back(Operation { work, after });
-        self.gpus[queue.gpu].queued += 1;
-        queue.last_used = self.gpus[queue.gpu].queued;
-        let end = queue.end;
-        self.advance(Mark { position: end.position.saturating_sub(DEPTH as u64), ..end })?;
+        let end = self.push(stream, work, duration, event)?;
+        let unseen = &self.queues[&stream].unseen;
+        if let Some(excess) = unseen.len().checked_sub(DEPTH + 1) {
+            let oldest = Mark { number: unseen[excess].number, ..end };
+            self.reach(end.gpu, &[oldest])?;
+            self.see(oldest);
+        }
         Ok(end)
+    }
+}
+
+impl Driver {
+    fn push(
+        &mut self,
+        stream: Handle,
+        work: Work,
+        duration: Nanoseconds,
+        event: Option<Mark>,
+    ) -> Result<Mark> {
+        let gpu =
+            self.usable(self.queues.get(&stream).ok_or_else(|| stale("stream", stream))?.gpu)?;
+        // One hardware queue takes each operation after the one before, whatever its stream.
+        let previous = self.gpus[gpu].last.filter(|_| self.settings.serial);
+        let after = event.into_iter().chain(previous).chain(self.implicit_waits(stream));
+        let after: Vec<_> = after.collect();
+        self.last_operation += 1;
+        let (number, is_kernel) = (self.last_operation, matches!(work, Work::Kernel(_)));
+        let queue = self.queues.get_mut(&stream).expect("it was found above");
+        let ready = after.iter().map(|mark| mark.time).fold(queue.end.time, Nanoseconds::max);
+        queue.end = Mark { number, time: ready.max(self.clock) + duration, ..queue.end };
+        queue.unseen.push_back(Operation { number, work: Some(work), is_kernel, after });
+        self.gpus[gpu].last = Some(queue.end);
+        Ok(queue.end)
+    }
+
+    pub fn queues_of(&self, gpu: usize) -> impl Iterator<Item = &Queue> {
+        self.queues.values().filter(move |queue| queue.gpu == gpu)
     }
 
     /// The default stream and the blocking streams of a context wait for each other.
     pub fn implicit_waits(&self, stream: Handle) -> impl Iterator<Item = Mark> {
         let Queue { gpu, non_blocking, .. } = self.queues[&stream];
         let default = self.gpus[gpu].default_stream;
-        self.queues
-            .values()
-            .filter(move |other| other.gpu == gpu && !other.non_blocking && !non_blocking)
+        self.queues_of(gpu)
+            .filter(move |other| !other.non_blocking && !non_blocking)
             .map(|other| other.end)
             .filter(move |end| (stream == default) != (end.stream == default))
     }
 
     pub fn is_reached(&self, mark: Mark) -> bool {
-        self.queues.get(&mark.stream).is_none_or(|queue| queue.has_reached(mark))
+        let next = self.queues.get(&mark.stream).and_then(Queue::next);
+        next.is_none_or(|next| next.number > mark.number)
     }
 
-    /// Blocks the host until a point is reached.
-    pub fn wait(&mut self, mark: Mark) -> Result<()> {
-        self.clock = self.clock.max(mark.time);
-        let ran = self.advance(mark)?;
-        if ran > 0 {
-            let (call, stream) = (self.call, Some(mark.stream));
-            let left = self.kernels_queued(mark.gpu);
-            self.report.write(&Record::Wait { call, device: mark.gpu, stream, ran, left });
+    /// Starts what must come before a point, and nothing else. Workers are yet to be told.
+    pub fn start(&mut self, mark: Mark) {
+        let mut marks = vec![mark];
+        while let Some(Mark { stream, number, .. }) = marks.pop() {
+            let queue = self.queues.get_mut(&stream).filter(|queue| queue.started < number);
+            let Some(queue) = queue else { continue };
+            let new = queue.count_through(queue.started)..queue.count_through(number);
+            marks.extend(queue.unseen.range(new).flat_map(|operation| &operation.after));
+            queue.started = number;
         }
-        Ok(())
     }
 
-    /// Notes a call that a real driver may hold until the GPU is idle, and need not.
-    pub fn may_wait(&mut self, gpu: usize, stream: Option<Handle>) {
-        self.report.write(&Record::Wait { call: self.call, device: gpu, stream, ran: 0, left: 0 });
-    }
-
-    /// Asks whether a point is reached. A host that asks again, having queued nothing since, is
-    /// spinning on it: that is a wait.
-    pub fn query(&mut self, mark: Mark) -> Result<()> {
-        if let Some(queue) = self.queues.get_mut(&mark.stream).filter(|q| !q.has_reached(mark)) {
-            let question = (mark.position, self.gpus[mark.gpu].queued);
-            queue.asked.retain(|&(_, queued)| queued == question.1);
-            if !queue.asked.contains(&question) {
-                queue.asked.push(question);
-                return Err(Error::Refused(Code::NotReady));
-            }
-        }
-        self.wait(mark)
-    }
-
-    /// Finishes a GPU's work. The stream that got work last goes first, against the program's order.
-    pub fn synchronize(&mut self, gpu: usize) -> Result<()> {
-        let mut queues: Vec<_> = self.queues.values().filter(|queue| queue.gpu == gpu).collect();
-        queues.sort_by_key(|queue| queue.last_used);
-        let ends: Vec<_> = queues.into_iter().rev().map(|queue| queue.end).collect();
-        ends.into_iter().try_for_each(|end| self.wait(end))
-    }
-
-    fn kernels_queued(&self, gpu: usize) -> usize {
-        let queues = self.queues.values().filter(|queue| queue.gpu == gpu);
-        let operations = queues.flat_map(|queue| &queue.pending);
-        operations.filter(|operation| matches!(operation.work, Work::Kernel(_))).count()
-    }
-
-    /// Runs what must come before a point and nothing else, and counts it.
-    ///
-    /// An operation waits only for older ones, so this recurses at most once into each stream.
-    fn advance(&mut self, mark: Mark) -> Result<usize> {
-        let mut ran = 0;
-        while !self.is_reached(mark) {
-            let after = &self.queues[&mark.stream].pending[0].after;
-            if let Some(&first) = after.iter().find(|&&first| !self.is_reached(first)) {
-                ran += self.advance(first)?;
-                continue;
-            }
-            let queue = self.queues.get_mut(&mark.stream).expect("it has work");
-            let operation = queue.pending.pop_front().expect("it has work");
+    /// Forgets all that comes before a point that is reached, and counts it.
+    pub fn see(&mut self, mark: Mark) -> usize {
+        let (mut marks, mut seen) = (vec![mark], 0);
+        while let Some(Mark { stream, number, .. }) = marks.pop() {
+            let Some(queue) = self.queues.get_mut(&stream) else { continue };
+            let count = queue.count_through(number).min(queue.done);
+            marks.extend(queue.unseen.drain(..count).flat_map(|operation| operation.after));
+            queue.done -= count;
+            seen += count;
             if queue.destroyed && queue.is_idle() {
-                self.queues.remove(&mark.stream);
+                self.queues.remove(&stream);
             }
-            self.execute(mark.gpu, operation.work).map_err(|fault| self.stop(mark.gpu, &fault))?;
-            ran += 1;
         }
-        Ok(ran)
+        seen
     }
 
-    fn execute(&mut self, gpu: usize, work: Work) -> std::result::Result<(), Fault> {
-        let memory = &mut self.gpus[gpu].memory;
-        let copied = match work {
-            Work::Download { mut to, from } => self.read(gpu, from, to.bytes()),
-            _ if self.settings.launch_only => Ok(()),
-            Work::Nothing => Ok(()),
-            Work::Kernel(launched) => return launched.run(memory, &mut self.report),
-            Work::Staged { to, staged } => memory.write(to, &staged),
-            Work::Upload { to, mut from } => memory.write(to, from.bytes()),
-            Work::Copy { to, from, bytes } => memory.copy(to, from, bytes),
-            Work::Fill { to, pattern, count } => memory.fill(to, &pattern, count),
+    pub fn unseen_kernels(&self, gpu: usize) -> usize {
+        let operations = self.queues_of(gpu).flat_map(|queue| &queue.unseen);
+        operations.filter(|operation| operation.is_kernel).count()
+    }
+
+    /// A stream whose next operation can run now. Of several, it is the one whose started work was
+    /// queued last, against the program's order.
+    pub fn runnable(&self) -> Option<Handle> {
+        let can_run = |queue: &&Queue| {
+            queue.next().is_some_and(|next| {
+                (next.number <= queue.started && next.work.is_some())
+                    && self.gpus[queue.gpu].has_room()
+                    && next.after.iter().all(|&mark| self.is_reached(mark))
+            })
         };
-        // Its addresses were good when it was queued.
-        copied.map_err(|fault| {
-            Fault::new(fault.kind, "memory was freed under a queued copy or memset")
-        })
+        self.queues.values().filter(can_run).max_by_key(|queue| queue.started).map(|q| q.end.stream)
     }
 
-    /// Reports a fault in a GPU's work, drops the rest of that work, and makes the error stick.
-    fn stop(&mut self, gpu: usize, fault: &Fault) -> Error {
-        self.report.fault(&format!("GPU {gpu}: {fault}"));
-        self.queues.values_mut().filter(|queue| queue.gpu == gpu).for_each(|q| q.pending.clear());
-        let code = Code::sticky(fault);
-        self.gpus[gpu].failure = Some(code);
-        Error::Refused(code)
+    /// Takes an operation that can run now, with the point after it.
+    pub fn take_runnable(&mut self) -> Option<(Mark, Work)> {
+        let queue = self.queues.get_mut(&self.runnable()?)?;
+        let next = &mut queue.unseen[queue.done];
+        Some((Mark { number: next.number, ..queue.end }, next.work.take()?))
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::Handle;
-use crate::{Counters, Site, Totals};
+use crate::{Counters, Link, Site, Totals};
 
 /// A line of the report. `docs/simulator.md` describes the fields.
 #[derive(Serialize)]
@@ -38,7 +38,9 @@ pub enum Record<'a> {
     Run {
         kernel: &'a str,
         ptx: u32,
+        device: usize,
         totals: Totals,
+        links: &'a [Link],
         main_loop: Option<Box<MainLoop<'a>>>,
     },
     Wait {

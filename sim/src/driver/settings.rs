@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use super::visible::digest;
+
 /// A major and a minor number.
 pub type Version = (u32, u32);
 
@@ -34,10 +36,27 @@ impl Architecture {
         let number = 10 * major + minor;
         Some(Self { number, most_shared_kib, threads_per_multiprocessor, multiprocessors })
     }
+
+    /// The threads that a GPU holds at once.
+    pub fn resident_threads(self) -> usize {
+        self.multiprocessors * self.threads_per_multiprocessor
+    }
+}
+
+/// Access from one GPU to another's memory.
+#[derive(Clone, Copy, Debug)]
+pub enum Peer {
+    On,
+    Denied,
+    /// It is offered, but stores vanish and loads give junk.
+    Broken,
 }
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// Stands for the name of the host.
+    pub host: u64,
+    /// Those of the host, visible or not.
     pub gpus: usize,
     pub architecture: Architecture,
     /// The bytes of each GPU.
@@ -46,6 +65,13 @@ pub struct Settings {
     pub driver: Version,
     /// Launches are checked but not run, and device memory holds no data.
     pub launch_only: bool,
+    pub peer: Peer,
+    /// Whether the program may pin memory of its own.
+    pub register: bool,
+    /// The seed of the pauses round a kernel's flags.
+    pub delays: Option<u64>,
+    /// Each GPU runs its work one at a time, in the order that it was queued.
+    pub serial: bool,
 }
 
 impl Settings {
@@ -76,13 +102,30 @@ impl Settings {
             .ok_or_else(|| invalid("CAPABILITY", "7.0, 7.5, 8.0, 8.6, 8.9, 9.0, 10.0 or 12.0"))?;
         architecture.multiprocessors =
             number("MULTIPROCESSORS", architecture.multiprocessors, 1..=1024)?;
+        let peer = match variable("PEER").as_deref() {
+            None | Some("on") => Peer::On,
+            Some("denied") => Peer::Denied,
+            Some("broken") => Peer::Broken,
+            Some(_) => return Err(invalid("PEER", "on, denied or broken")),
+        };
+        let register = match variable("REGISTER").as_deref() {
+            None | Some("on") => true,
+            Some("denied") => false,
+            Some(_) => return Err(invalid("REGISTER", "on or denied")),
+        };
+        let delays = variable("DELAYS").map(|seed| seed.parse()).transpose();
         Ok(Self {
+            host: digest(std::fs::read("/proc/sys/kernel/hostname").ok()),
             gpus: number("GPUS", 1, 0..=64)?,
             architecture,
             memory: number("MEMORY", 16 << 30, 0..=1 << 40)?,
             driver: version("DRIVER", (13, 0))
                 .ok_or_else(|| invalid("DRIVER", "a CUDA version, such as 12.4"))?,
             launch_only: number("LAUNCH_ONLY", 0, 0..=1)? == 1,
+            peer,
+            register,
+            delays: delays.map_err(|_| invalid("DELAYS", "a seed, such as 7"))?,
+            serial: number("SERIAL", 0, 0..=1)? == 1,
         })
     }
 }

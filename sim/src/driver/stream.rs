@@ -1,11 +1,15 @@
 //! Streams and events, as the program names them.
 
-use super::queue::{Mark, Nanoseconds, Queue, Work};
-use super::{Code, Driver, Error, Handle, Result, stale};
+use super::queue::{Mark, Nanoseconds, Queue};
+use super::work::Work;
+use super::{Call, Code, Driver, Error, Handle, Result, stale};
 
 /// The handles that stand for the default stream, and the one for a stream of the thread's own.
 pub const DEFAULT_STREAMS: [Handle; 2] = [0, 1];
 const PER_THREAD_STREAM: Handle = 2;
+
+/// The time model: what a host function costs.
+const HOST_FUNCTION_TIME: Nanoseconds = 10_000;
 
 pub struct Event {
     pub gpu: usize,
@@ -53,14 +57,6 @@ impl Driver {
         Ok(())
     }
 
-    pub fn synchronize_stream(&mut self, stream: Handle) -> Result<()> {
-        self.stream_ends(stream)?.into_iter().try_for_each(|end| self.wait(end))
-    }
-
-    pub fn query_stream(&mut self, stream: Handle) -> Result<()> {
-        self.stream_ends(stream)?.into_iter().try_for_each(|end| self.query(end))
-    }
-
     /// The points that make a stream idle. The default stream answers for the blocking ones too.
     fn stream_ends(&self, stream: Handle) -> Result<Vec<Mark>> {
         let queue = self.queue(stream)?;
@@ -88,6 +84,27 @@ impl Driver {
         self.events.remove(&event);
         Ok(())
     }
+}
+
+impl Call {
+    pub fn synchronize_stream(&mut self, stream: Handle) -> Result<()> {
+        let ends = self.stream_ends(stream)?;
+        self.wait(ends[0].gpu, &ends)
+    }
+
+    pub fn query_stream(&mut self, stream: Handle) -> Result<()> {
+        self.query(&self.stream_ends(stream)?)
+    }
+
+    /// Queues a function of the program's, which holds up its stream until it returns.
+    pub fn call_in_order(
+        &mut self,
+        stream: Handle,
+        function: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
+        self.queue(stream)?;
+        self.enqueue(stream, Work::Host(Box::new(function)), HOST_FUNCTION_TIME, None).map(drop)
+    }
 
     pub fn record(&mut self, event: Handle, stream: Handle) -> Result<()> {
         let stream = self.own_stream(self.event(event)?.gpu, stream)?;
@@ -104,11 +121,12 @@ impl Driver {
     }
 
     pub fn synchronize_event(&mut self, event: Handle) -> Result<()> {
-        self.event(event)?.mark.map_or(Ok(()), |mark| self.wait(mark))
+        self.event(event)?.mark.map_or(Ok(()), |mark| self.wait(mark.gpu, &[mark]))
     }
 
     pub fn query_event(&mut self, event: Handle) -> Result<()> {
-        self.event(event)?.mark.map_or(Ok(()), |mark| self.query(mark))
+        let mark = self.event(event)?.mark;
+        self.query(mark.as_slice())
     }
 
     /// The milliseconds from one event to another, both of which must have been reached.
@@ -118,8 +136,7 @@ impl Driver {
         let (Some(start), Some(end), true) = (start.mark, end.mark, comparable) else {
             return Err(Error::Refused(Code::InvalidHandle));
         };
-        self.query(end)?;
-        self.query(start)?;
+        self.query(&[end, start])?;
         let milliseconds = |time: Nanoseconds| time as f64 / 1e6;
         Ok((milliseconds(end.time) - milliseconds(start.time)) as f32)
     }

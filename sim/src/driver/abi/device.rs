@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use super::{CURRENT, Out, call, give, in_context};
-use crate::driver::{Code, Driver, Error, Handle, Result};
+use crate::driver::{Call, Code, Driver, Error, Handle, Result};
 
 /// The handle of GPU 0's context, far from the other handles. Each GPU keeps one for good.
 const FIRST_CONTEXT: Handle = 0xc0 << 32;
@@ -17,7 +17,7 @@ pub fn context_handle(gpu: Option<usize>) -> Handle {
     gpu.map_or(0, |gpu| FIRST_CONTEXT + gpu)
 }
 
-fn context_gpu(driver: &Driver, context: Handle) -> Result<usize> {
+pub fn context_gpu(driver: &Driver, context: Handle) -> Result<usize> {
     let gpu = context.checked_sub(FIRST_CONTEXT).filter(|&gpu| gpu < driver.gpus.len());
     gpu.ok_or_else(|| Error::Fault(Code::InvalidContext, format!("{context:#x} is not a context")))
 }
@@ -49,6 +49,19 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut u8, capacity: i32, device: i32) 
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetUuid_v2(uuid: Out<'_, [u8; 16]>, device: i32) -> Code {
+    call("cuDeviceGetUuid", |driver| {
+        give(uuid, driver.settings.uuid(driver.gpus[driver.ordinal(device)?].physical))
+    })
+}
+
+/// It differs from the newer one only on a GPU that is split into instances.
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetUuid(uuid: Out<'_, [u8; 16]>, device: i32) -> Code {
+    cuDeviceGetUuid_v2(uuid, device)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetAttribute(value: Out<'_, i32>, attribute: u32, device: i32) -> Code {
     call("cuDeviceGetAttribute", |driver| {
         driver.ordinal(device)?;
@@ -76,7 +89,10 @@ extern "C" fn cuDevicePrimaryCtxRetain(context: Out<'_, Handle>, device: i32) ->
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxRelease_v2(device: i32) -> Code {
-    call("cuDevicePrimaryCtxRelease", |driver| driver.release(driver.ordinal(device)?))
+    call("cuDevicePrimaryCtxRelease", |driver| {
+        let gpu = driver.ordinal(device)?;
+        driver.release(gpu)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -126,5 +142,5 @@ extern "C" fn cuCtxGetDevice(device: Out<'_, i32>) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSynchronize() -> Code {
-    in_context("cuCtxSynchronize", Driver::synchronize)
+    in_context("cuCtxSynchronize", Call::synchronize)
 }

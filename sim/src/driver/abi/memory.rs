@@ -1,13 +1,10 @@
-//! Memory, copies and memsets.
+//! Device memory, copies and memsets.
 
 use std::ptr::NonNull;
 
-use super::{Out, check_flags, give, in_context};
+use super::{Out, give, in_context};
 use crate::driver::copy::Form;
 use crate::driver::{Code, Error, Handle, Result};
-
-/// `CU_MEMHOSTALLOC_PORTABLE` and `CU_MEMHOSTALLOC_WRITECOMBINED`, neither of which shows here.
-const PINNED_FLAGS: u32 = 1 | 4;
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemGetInfo_v2(free: Out<'_, usize>, total: Out<'_, usize>) -> Code {
@@ -28,21 +25,15 @@ extern "C" fn cuMemFree_v2(address: u64) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemAllocHost_v2(address: Out<'_, usize>, bytes: usize) -> Code {
-    in_context("cuMemAllocHost", |driver, gpu| give(address, driver.allocate_pinned(gpu, bytes)?))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemHostAlloc(address: Out<'_, usize>, bytes: usize, flags: u32) -> Code {
-    in_context("cuMemHostAlloc", |driver, gpu| {
-        check_flags(flags, PINNED_FLAGS)?;
-        give(address, driver.allocate_pinned(gpu, bytes)?)
+extern "C" fn cuMemAllocAsync(address: Out<'_, u64>, bytes: usize, stream: Handle) -> Code {
+    in_context("cuMemAllocAsync", |driver, gpu| {
+        give(address, driver.allocate_pooled(gpu, bytes, stream)?)
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemFreeHost(address: usize) -> Code {
-    in_context("cuMemFreeHost", |driver, _| driver.free_pinned(address))
+extern "C" fn cuMemFreeAsync(address: u64, stream: Handle) -> Code {
+    in_context("cuMemFreeAsync", |driver, gpu| driver.free_in_order(gpu, address, stream))
 }
 
 /// The host's side of a copy.

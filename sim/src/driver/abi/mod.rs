@@ -7,23 +7,29 @@
 #![allow(non_snake_case)]
 
 mod device;
+mod host;
 mod memory;
 mod module;
+mod peer;
 mod stream;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Mutex, OnceLock, PoisonError, TryLockError};
+use std::sync::OnceLock;
+use std::time::Duration;
+use std::{env, process, thread};
 
 use super::report::{self, Report};
-use super::{Code, Driver, Error, Result, Settings};
+use super::work::IN_HOST_FUNCTION;
+use super::{Call, Code, Driver, Error, Result, Settings, Shared};
 
 /// A pointer through which a call gives a result.
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
-static DRIVER: OnceLock<std::result::Result<Mutex<Driver>, Code>> = OnceLock::new();
+/// The driver, and the process that started it. A forked child has none of its workers.
+static DRIVER: OnceLock<std::result::Result<(&Shared, u32), Code>> = OnceLock::new();
 
 thread_local! {
     /// The GPU whose context is current.
@@ -31,20 +37,28 @@ thread_local! {
 }
 
 /// Runs a call under the driver's lock, and reports its fault if it has one.
-fn call(name: &'static str, body: impl FnOnce(&mut Driver) -> Result<()>) -> Code {
-    let Some(Ok(driver)) = DRIVER.get() else { return Code::NotInitialized };
-    let mut driver = driver.lock().unwrap_or_else(PoisonError::into_inner);
-    driver.call = name;
-    let result = panic::catch_unwind(AssertUnwindSafe(|| body(&mut driver)))
-        .unwrap_or_else(|_| Err(Error::Fault(Code::Unknown, "the simulator panicked".into())));
-    match result {
+fn call(name: &'static str, body: impl FnOnce(&mut Call) -> Result<()>) -> Code {
+    let Some(shared) = shared() else { return Code::NotInitialized };
+    let result = panic::catch_unwind(AssertUnwindSafe(|| {
+        if IN_HOST_FUNCTION.get() {
+            return Err(Error::Fault(Code::NotPermitted, "a host function calls CUDA".into()));
+        }
+        body(&mut shared.enter(name))
+    }));
+    let panicked = |_| Err(Error::Fault(Code::Unknown, "the simulator panicked".into()));
+    match result.unwrap_or_else(panicked) {
         Ok(()) => Code::Success,
         Err(Error::Refused(code)) => code,
         Err(Error::Fault(code, message)) => {
-            driver.report.fault(&format!("{name}: {message}"));
+            shared.enter(name).report.fault(&format!("{name}: {message}"));
             code
         }
     }
+}
+
+fn shared() -> Option<&'static Shared> {
+    let &(shared, owner) = DRIVER.get()?.as_ref().ok()?;
+    (owner == process::id()).then_some(shared)
 }
 
 /// The GPU of the thread's context, which must be usable.
@@ -54,8 +68,8 @@ fn current(driver: &Driver) -> Result<usize> {
 }
 
 /// Runs a call that needs a context.
-fn in_context(name: &'static str, body: impl FnOnce(&mut Driver, usize) -> Result<()>) -> Code {
-    call(name, |driver| body(driver, current(driver)?))
+fn in_context(name: &'static str, body: impl FnOnce(&mut Call, usize) -> Result<()>) -> Code {
+    call(name, |driver| current(driver).and_then(|gpu| body(driver, gpu)))
 }
 
 fn give<T>(out: Out<'_, T>, value: T) -> Result<()> {
@@ -78,25 +92,24 @@ fn setting<T>(result: std::result::Result<T, String>) -> std::result::Result<T, 
     })
 }
 
-fn start() -> std::result::Result<Mutex<Driver>, Code> {
+fn start() -> std::result::Result<(&'static Shared, u32), Code> {
     let settings = setting(Settings::from_env())?;
-    if settings.gpus == 0 {
-        return Err(Code::NoDevice);
-    }
+    let list = env::var_os("CUDA_VISIBLE_DEVICES");
+    let visible = settings.visible(list.as_ref().map(|list| list.to_string_lossy()).as_deref())?;
     let report = setting(Report::from_env())?;
     // SAFETY: the handler never unwinds, and the C library runs it before it unloads this one.
     unsafe { libc::atexit(finish) };
-    Ok(Mutex::new(Driver::new(settings, report)))
+    Ok((Shared::leak(Driver::new(settings, &visible, report)), process::id()))
 }
 
 extern "C" fn finish() {
-    let Some(Ok(driver)) = DRIVER.get() else { return };
-    // A process that exits while another thread is inside a call must not hang.
-    if !matches!(driver.try_lock(), Err(TryLockError::WouldBlock)) {
-        call("exit", |driver| {
-            driver.finish();
-            Ok(())
-        });
+    let Some(shared) = shared() else { return };
+    // A thread that exits from a signal handler may hold the lock itself, and must not hang.
+    for _ in 0..1000 {
+        if let Some(mut call) = shared.try_enter("exit") {
+            return call.finish();
+        }
+        thread::sleep(Duration::from_millis(1));
     }
 }
 

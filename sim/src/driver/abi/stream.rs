@@ -3,7 +3,7 @@
 use super::device::context_handle;
 use super::{Out, call, check_flags, current, give, in_context};
 use crate::driver::stream::DEFAULT_STREAMS;
-use crate::driver::{Code, Driver, Handle, Result};
+use crate::driver::{Call, Code, Error, Handle, Result};
 
 const STREAM_NON_BLOCKING: u32 = 1;
 const EVENT_BLOCKING_SYNC: u32 = 1;
@@ -13,7 +13,7 @@ const EVENT_DISABLE_TIMING: u32 = 2;
 fn on_stream(
     name: &'static str,
     stream: Handle,
-    body: impl FnOnce(&mut Driver, Handle) -> Result<()>,
+    body: impl FnOnce(&mut Call, Handle) -> Result<()>,
 ) -> Code {
     call(name, |driver| {
         let is_default = DEFAULT_STREAMS.contains(&stream);
@@ -50,12 +50,12 @@ extern "C" fn cuStreamGetCtx(stream: Handle, context: Out<'_, Handle>) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamSynchronize(stream: Handle) -> Code {
-    on_stream("cuStreamSynchronize", stream, Driver::synchronize_stream)
+    on_stream("cuStreamSynchronize", stream, Call::synchronize_stream)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamQuery(stream: Handle) -> Code {
-    on_stream("cuStreamQuery", stream, Driver::query_stream)
+    on_stream("cuStreamQuery", stream, Call::query_stream)
 }
 
 #[unsafe(no_mangle)]
@@ -63,6 +63,19 @@ extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> Co
     on_stream("cuStreamWaitEvent", stream, |driver, stream| {
         check_flags(flags, 0)?;
         driver.wait_for_event(stream, event)
+    })
+}
+
+/// The program's pointer crosses threads as an integer.
+#[unsafe(no_mangle)]
+extern "C" fn cuLaunchHostFunc(
+    stream: Handle,
+    function: Option<extern "C" fn(usize)>,
+    data: usize,
+) -> Code {
+    on_stream("cuLaunchHostFunc", stream, |driver, stream| {
+        let function = function.ok_or_else(|| Error::invalid("the function is null"))?;
+        driver.call_in_order(stream, move || function(data))
     })
 }
 

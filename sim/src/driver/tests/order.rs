@@ -84,37 +84,40 @@ fn an_event_orders_the_stream_of_another_gpu() {
 }
 
 #[test]
-fn a_host_that_only_watches_a_flag_sees_nothing_until_it_spins_on_a_query() {
+fn a_host_that_only_watches_a_flag_sees_nothing_until_it_queries() {
     let mut m = Machine::new(&[]);
     let (stream, x, mut flag) = (m.stream(), m.word(0), m.pinned_word());
     m.increment(stream, x, x);
     m.download(0, flag.bytes(), x, Form::Async(stream)).unwrap();
+    m.pause();
+    assert_eq!(flag.read(), UNWRITTEN.to_le_bytes());
     assert_eq!(m.query_stream(stream), NOT_READY);
-    assert_eq!(flag.bytes(), UNWRITTEN.to_le_bytes());
-    assert_eq!(m.query_stream(stream), Ok(()));
-    assert_eq!(flag.bytes(), [1, 0, 0, 0]);
+    m.until(|m| m.is_reached(m.queues[&stream].end));
+    assert_eq!(flag.read(), [1, 0, 0, 0]);
 }
 
 #[test]
-fn a_spin_over_several_events_ends() {
-    let mut m = Machine::new(&[]);
-    let stream = m.stream();
-    let events = [m.recorded(stream), m.recorded(stream)];
-    assert_eq!(events.map(|event| m.query_event(event)), [NOT_READY, NOT_READY]);
-    assert_eq!(events.map(|event| m.query_event(event)), [Ok(()), Ok(())]);
-}
-
-#[test]
-fn queries_between_launches_run_nothing_until_the_queue_is_full() {
+fn a_query_starts_nothing_after_its_point_and_a_spin_on_it_counts_as_a_wait() {
     let mut m = Machine::new(&[]);
     let (stream, x) = (m.stream(), m.word(0));
+    m.increment(stream, x, x);
     let event = m.recorded(stream);
-    for _ in 0..DEPTH {
-        assert_eq!(m.query_event(event), NOT_READY);
-        m.set(stream, x, 1);
-    }
-    assert_eq!(m.query_event(event), Ok(()));
+    m.increment(stream, x, x);
+    assert_eq!(m.query_event(event), NOT_READY);
+    m.until(|m| m.query_event(event).is_ok());
+    m.pause();
+    assert_eq!(m.reported("wait")[0]["left"], 1);
+    assert_eq!(m.get(0, x), 1);
+}
+
+#[test]
+fn nothing_runs_unasked_until_the_queue_is_full() {
+    let mut m = Machine::new(&[]);
+    let (stream, x) = (m.stream(), m.word(0));
+    (0..DEPTH).for_each(|_| m.increment(stream, x, x));
     assert_eq!(m.get(0, x), 0);
+    m.increment(stream, x, x);
+    assert_eq!(m.get(0, x), 1);
 }
 
 #[test]
