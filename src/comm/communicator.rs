@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::buffer::Storage;
 use super::call::{Call, Counts, Kind};
+use super::hosts::Span;
 use super::schedule::share;
 use super::shm::{self, Arrays, Lane};
-use super::{
-    Algorithm, Config, MAX_RANKS, Reduction, Route, SharedBuffer, Transport, UniqueId, checks,
-};
-use crate::error::ensure;
+use super::{Algorithm, Config, Reduction, SharedBuffer, checks};
 use crate::sys::memory::Pages;
 use crate::tensor::Element;
 use crate::{Error, Result};
@@ -29,62 +29,18 @@ pub struct Communicator {
     rank: usize,
     size: usize,
     pub(super) config: Config,
-    host: Host,
+    pub(super) host: Host,
 }
 
-enum Host {
+pub(super) enum Host {
     /// A group of one, with the error that ended it.
     Alone(Arc<OnceLock<Error>>),
     Shared(Box<Lane>),
+    Spanning(Box<Span>),
 }
 
 impl Communicator {
-    /// Joins the group called `id` as `rank` of `size`, and waits for the others. They must be
-    /// processes or threads of the same user on this host.
-    ///
-    /// ```
-    /// use gradwire::comm::{Communicator, Config, UniqueId};
-    ///
-    /// let (id, config) = (UniqueId::generate()?, Config::default());
-    /// std::thread::scope(|scope| {
-    ///     scope.spawn(|| Communicator::join(&id, 1, 2, &config)?.barrier());
-    ///     Communicator::join(&id, 0, 2, &config)?.barrier()
-    /// })?;
-    /// # Ok::<(), gradwire::Error>(())
-    /// ```
-    pub fn join(id: &UniqueId, rank: usize, size: usize, config: &Config) -> Result<Self> {
-        check_group(size, config)?;
-        ensure!(rank < size, "there is no rank {rank} in a group of {size}: ranks count from 0");
-        if size == 1 {
-            return Ok(Self::alone(config));
-        }
-        Ok(Self::over(shm::join(id, rank, size, config.timeout)?, config))
-    }
-
-    /// A group of one, whose collectives only copy.
-    pub fn single() -> Self {
-        Self::alone(&Config::default())
-    }
-
-    /// A whole group, in order of rank, to hand out to threads.
-    pub fn local_group(size: usize, config: &Config) -> Result<Vec<Self>> {
-        check_group(size, config)?;
-        if size == 1 {
-            return Ok(vec![Self::alone(config)]);
-        }
-        let lanes = shm::local_group(size, config.timeout)?;
-        Ok(lanes.into_iter().map(|lane| Self::over(lane, config)).collect())
-    }
-
-    fn alone(config: &Config) -> Self {
-        Self::new(0, 1, config, Host::Alone(Arc::default()))
-    }
-
-    fn over(lane: Lane, config: &Config) -> Self {
-        Self::new(lane.rank(), lane.size(), config, Host::Shared(Box::new(lane)))
-    }
-
-    fn new(rank: usize, size: usize, config: &Config, host: Host) -> Self {
+    pub(super) fn new(rank: usize, size: usize, config: &Config, host: Host) -> Self {
         Self {
             #[cfg(feature = "cuda")]
             gpu: Default::default(),
@@ -105,6 +61,7 @@ impl Communicator {
         let host = match &mut self.host {
             Host::Alone(failure) => Host::Alone(Arc::clone(failure)),
             Host::Shared(lane) => Host::Shared(Box::new(lane.duplicate()?)),
+            Host::Spanning(span) => Host::Spanning(Box::new(span.duplicate()?)),
         };
         let lane = Self::new(self.rank, self.size, &self.config, host);
         #[cfg(feature = "cuda")]
@@ -122,36 +79,6 @@ impl Communicator {
         self.size
     }
 
-    /// This rank's number among the ranks of its host, from 0.
-    pub fn local_rank(&self) -> usize {
-        self.rank
-    }
-
-    /// The number of ranks on this rank's host.
-    pub fn local_size(&self) -> usize {
-        self.size
-    }
-
-    /// The number of hosts.
-    pub fn hosts(&self) -> usize {
-        1
-    }
-
-    /// What carries the host's data, or the GPU's once one is attached.
-    pub fn route(&self) -> Route {
-        #[cfg(feature = "cuda")]
-        if let Some(route) = self.gpu.route() {
-            return route.clone();
-        }
-        let reason = "all ranks are on one host".into();
-        Route { transport: Transport::Shm, reason, is_fallback: false }
-    }
-
-    /// Refuses, with the cure, a group that can carry only small messages of the host's data.
-    pub fn check_bulk(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// Chooses the algorithm of later all-reduces on this lane. Every rank must choose the same.
     pub fn set_algorithm(&mut self, algorithm: Algorithm) {
         self.config.algorithm = algorithm;
@@ -163,6 +90,7 @@ impl Communicator {
         let sent = match &self.host {
             Host::Alone(_) => 0,
             Host::Shared(lane) => lane.sent_bytes(),
+            Host::Spanning(span) => span.sent_bytes(),
         };
         #[cfg(feature = "cuda")]
         let sent = sent + self.gpu.sent_bytes();
@@ -175,6 +103,7 @@ impl Communicator {
         match &self.host {
             Host::Alone(_) => Duration::ZERO,
             Host::Shared(lane) => lane.waited(),
+            Host::Spanning(span) => span.waited(),
         }
     }
 
@@ -185,6 +114,7 @@ impl Communicator {
         match &self.host {
             Host::Alone(failure) => drop(failure.set(error)),
             Host::Shared(lane) => lane.abort(&error),
+            Host::Spanning(span) => span.abort(&error),
         }
     }
 
@@ -205,15 +135,28 @@ impl Communicator {
         Ok(SharedBuffer(match &mut self.host {
             Host::Alone(_) => Storage::Private(Pages::zeroed(len)?),
             Host::Shared(lane) => Storage::Shared(lane.alloc(T::DTYPE, bytes)?),
+            Host::Spanning(span) => {
+                span.call(Call::new(Kind::Alloc, T::DTYPE, 0), Counts::None, 0, |span| match span
+                    .local
+                    .size()
+                {
+                    1 => Pages::zeroed(len).map(Storage::Private),
+                    _ => span.local.alloc(T::DTYPE, bytes).map(Storage::Shared),
+                })?
+            }
         }))
     }
 
     /// Replaces `data` with its reduction over all ranks, which has the same bits on each.
     pub fn all_reduce<T: Element>(&mut self, data: &mut [T], reduction: Reduction) -> Result<()> {
         self.check(|| checks::reduction(T::DTYPE, reduction))?;
-        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
         let (len, algorithm) = (data.len(), self.config.algorithm);
         let call = Call { reduction, algorithm, ..Call::new(Kind::AllReduce, T::DTYPE, len) };
+        let lane = match &mut self.host {
+            Host::Alone(_) => return Ok(()),
+            Host::Spanning(span) => return span.all_reduce(call, cast_slice_mut(data)),
+            Host::Shared(lane) => lane,
+        };
         lane.run(call, Counts::None, Arrays::in_place(data), |schedule, run| {
             schedule.all_reduce(algorithm, len, size_of::<T>(), run)
         })
@@ -232,11 +175,17 @@ impl Communicator {
             checks::reduction(T::DTYPE, reduction)?;
             checks::reduce_scatter(self, [input.len(), output.len()], counts)
         })?;
-        let Host::Shared(lane) = &mut self.host else {
-            output.copy_from_slice(input);
-            return Ok(());
-        };
         let call = Call { reduction, ..Call::new(Kind::ReduceScatter, T::DTYPE, input.len()) };
+        let lane = match &mut self.host {
+            Host::Alone(_) => {
+                output.copy_from_slice(input);
+                return Ok(());
+            }
+            Host::Spanning(span) => {
+                return span.reduce_scatter(call, cast_slice(input), cast_slice_mut(output), counts);
+            }
+            Host::Shared(lane) => lane,
+        };
         lane.run(call, Counts::Shares(counts), Arrays::new(input, output), |schedule, run| {
             schedule.reduce_scatter(counts, run)
         })
@@ -267,8 +216,12 @@ impl Communicator {
     ) -> Result<()> {
         self.check(|| checks::all_gather(self, [input.len(), output.len()], counts))?;
         output[share(counts, self.rank)].copy_from_slice(input);
-        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
         let call = Call::new(Kind::AllGather, T::DTYPE, output.len());
+        let lane = match &mut self.host {
+            Host::Alone(_) => return Ok(()),
+            Host::Spanning(span) => return span.all_gather(call, cast_slice_mut(output), counts),
+            Host::Shared(lane) => lane,
+        };
         lane.run(call, Counts::Shares(counts), Arrays::new(input, output), |schedule, run| {
             schedule.all_gather(counts, run)
         })
@@ -286,9 +239,19 @@ impl Communicator {
         let (rank, send, receive) = (self.rank, send_counts, receive_counts);
         self.check(|| checks::all_to_all(self, [input.len(), output.len()], [send, receive]))?;
         output[share(receive, rank)].copy_from_slice(&input[share(send, rank)]);
-        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
         let (call, counts) =
             (Call::new(Kind::AllToAll, T::DTYPE, 0), Counts::Pairs { send, receive });
+        let lane = match &mut self.host {
+            Host::Alone(_) => return Ok(()),
+            Host::Spanning(span) => {
+                return span.all_to_all(
+                    call,
+                    (cast_slice(input), send),
+                    (cast_slice_mut(output), receive),
+                );
+            }
+            Host::Shared(lane) => lane,
+        };
         lane.run(call, counts, Arrays::new(input, output), |schedule, run| {
             schedule.all_to_all(send, receive, run)
         })
@@ -298,8 +261,12 @@ impl Communicator {
     pub fn broadcast<T: Element>(&mut self, data: &mut [T], root: usize) -> Result<()> {
         let len = data.len();
         self.check(|| checks::broadcast(self, root))?;
-        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
         let call = Call { root, ..Call::new(Kind::Broadcast, T::DTYPE, len) };
+        let lane = match &mut self.host {
+            Host::Alone(_) => return Ok(()),
+            Host::Spanning(span) => return span.broadcast(call, cast_slice_mut(data)),
+            Host::Shared(lane) => lane,
+        };
         lane.run(call, Counts::None, Arrays::in_place(data), |schedule, run| {
             schedule.broadcast(len, root, run)
         })
@@ -308,8 +275,16 @@ impl Communicator {
     /// Returns once every rank has called it.
     pub fn barrier(&mut self) -> Result<()> {
         self.check(|| Ok(()))?;
-        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
-        lane.barrier()
+        self.agree(Call::bare(Kind::Barrier), Counts::None)
+    }
+
+    /// Returns once every rank has entered this same call, whose data the caller then moves.
+    pub(super) fn agree(&mut self, call: Call, counts: Counts) -> Result<()> {
+        match &mut self.host {
+            Host::Alone(_) => Ok(()),
+            Host::Shared(lane) => lane.meet(call, counts),
+            Host::Spanning(span) => span.call(call, counts, 0, |_| Ok(())),
+        }
     }
 
     /// Opens a call. A bad argument fails the group, whose other ranks would wait in vain.
@@ -326,32 +301,24 @@ impl Communicator {
 /// What the GPUs' collectives need of the hosts.
 #[cfg(feature = "cuda")]
 impl Communicator {
-    /// The number of the host that a rank is on, from 0. A host's ranks are in the same order
-    /// locally as in the group.
-    pub(super) fn host_of(&self, _rank: usize) -> usize {
-        0
-    }
-
-    /// Returns once every rank has entered this same call, whose data the caller then moves.
-    pub(super) fn agree(&mut self, call: Call, counts: Counts) -> Result<()> {
-        let Host::Shared(lane) = &mut self.host else { return Ok(()) };
-        lane.meet(call, counts)
-    }
-
     /// Zeroed memory that every rank of this host maps. This is a collective, in which the ranks of
     /// one host ask for the same bytes.
     pub(super) fn commons(&mut self, bytes: usize) -> Result<shm::Commons> {
-        self.lane()?.commons(bytes)
+        match &mut self.host {
+            Host::Alone(_) => Err(Error::runtime("a lone rank has no peers to share with")),
+            Host::Shared(lane) => lane.commons(bytes),
+            Host::Spanning(span) => {
+                let call = Call::bare(Kind::Commons);
+                span.call(call, Counts::None, 0, |span| span.local.commons(bytes))
+            }
+        }
     }
 
     pub(super) fn sentry(&mut self) -> Result<shm::Sentry> {
-        Ok(self.lane()?.sentry())
-    }
-
-    fn lane(&mut self) -> Result<&mut Lane> {
-        match &mut self.host {
-            Host::Alone(_) => Err(Error::runtime("a lone rank has no peers to share with")),
-            Host::Shared(lane) => Ok(lane),
+        match &self.host {
+            Host::Alone(_) => Err(Error::runtime("a lone rank has no peers to watch")),
+            Host::Shared(lane) => Ok(lane.sentry()),
+            Host::Spanning(span) => Ok(span.sentry()),
         }
     }
 }
@@ -360,10 +327,4 @@ impl fmt::Debug for Communicator {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Communicator(rank {} of {})", self.rank, self.size)
     }
-}
-
-fn check_group(size: usize, config: &Config) -> Result<()> {
-    ensure!((1..=MAX_RANKS).contains(&size), "a group has 1 to {MAX_RANKS} ranks, not {size}");
-    ensure!(!config.timeout.is_zero(), "the timeout must be more than zero");
-    Ok(())
 }

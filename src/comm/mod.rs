@@ -1,4 +1,4 @@
-//! Collectives between the ranks of one host, over shared memory.
+//! Collectives between ranks, over shared memory within a host and MPI between hosts.
 //!
 //! Ranks are processes or threads. Each holds a [`Communicator`], and all make the same calls in
 //! the same order.
@@ -19,6 +19,7 @@
 //! # Ok::<(), gradwire::Error>(())
 //! ```
 
+mod agreement;
 mod buffer;
 mod call;
 mod checks;
@@ -26,8 +27,12 @@ mod communicator;
 mod config;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod hosts;
 mod id;
+mod joining;
+mod launcher;
 mod number;
+mod placement;
 mod reduce;
 mod schedule;
 mod shm;
@@ -38,6 +43,18 @@ pub use config::{Algorithm, Config, Reduction, Route, Transport};
 #[cfg(feature = "cuda")]
 pub use cuda::{OnStream, PeerFault};
 pub use id::UniqueId;
+pub use launcher::Launcher;
 
 /// The most ranks that a group can have.
 pub const MAX_RANKS: usize = 256;
+
+/// What all ranks must have in common. Raise the number whenever the layout of shared memory, a
+/// message, a call's encoding or a schedule changes.
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 2)");
+
+fn version_error(rank: usize, version: &str, first: &str) -> crate::Error {
+    crate::Error::input(format!(
+        "rank {rank} runs gradwire version {version}, but rank 0 runs {first}: use one version for \
+         all ranks"
+    ))
+}

@@ -22,14 +22,51 @@ pub(super) struct Operand {
 
 impl Operand {
     pub const NONE: Self = Self { address: std::ptr::null_mut(), partial: false };
+
+    /// Panics unless the bytes are `len` aligned values.
+    fn checked(bytes: *const [u8], dtype: DType, len: usize, partial: bool) -> Self {
+        let width = if partial { partial_size(dtype) } else { dtype.size() };
+        assert!(bytes.len() == len * width && bytes.addr().is_multiple_of(width));
+        Self { address: bytes.cast::<u8>().cast_mut(), partial }
+    }
+}
+
+/// The type of partial results.
+pub(super) fn partial_type(dtype: DType) -> DType {
+    match dtype {
+        DType::F16 | DType::Bf16 => DType::F32,
+        _ => dtype,
+    }
 }
 
 /// The bytes that one partial result takes.
 pub(super) fn partial_size(dtype: DType) -> usize {
-    match dtype {
-        DType::F16 | DType::Bf16 => size_of::<f32>(),
-        _ => dtype.size(),
-    }
+    partial_type(dtype).size()
+}
+
+/// Turns elements into partial results.
+pub(super) fn widen(dtype: DType, elements: &[u8], partials: &mut [u8]) {
+    let len = elements.len() / dtype.size();
+    let operands = &[Operand::checked(elements, dtype, len, false)];
+    let result = Operand::checked(&raw mut *partials, dtype, len, true);
+    // SAFETY: both arrays were checked, and the result is borrowed apart.
+    unsafe { Fold { dtype, reduction: Reduction::Sum, ranks: 1, len, operands, result }.run() };
+}
+
+/// Combines the partial results of `ranks` ranks, in order, into elements.
+pub(super) fn finish<'a>(
+    dtype: DType,
+    reduction: Reduction,
+    ranks: usize,
+    partials: impl Iterator<Item = &'a [u8]>,
+    elements: &mut [u8],
+) {
+    let len = elements.len() / dtype.size();
+    let operands = &Vec::from_iter(partials.map(|bytes| Operand::checked(bytes, dtype, len, true)));
+    assert!(!operands.is_empty());
+    let result = Operand::checked(&raw mut *elements, dtype, len, false);
+    // SAFETY: every array was checked, and the result is borrowed apart.
+    unsafe { Fold { dtype, reduction, ranks, len, operands, result }.run() };
 }
 
 /// One reduction over arrays of `len` values.

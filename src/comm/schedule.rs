@@ -175,9 +175,14 @@ impl Schedule {
 
     /// Leaves this rank's own share for the caller to copy.
     pub fn all_to_all(self, send: &[usize], receive: &[usize], run: Run) -> Result<()> {
+        self.swap_with_each(&|peer| (share(send, peer), share(receive, peer)), run)
+    }
+
+    /// `parts` gives what goes to a peer, and what comes from it.
+    pub fn swap_with_each(self, parts: &dyn Fn(usize) -> (Part, Part), run: Run) -> Result<()> {
         for hops in 1..self.size {
             let (to, from) = (self.ahead(hops), self.behind(hops));
-            let (sent, received) = (share(send, to), share(receive, from));
+            let (sent, received) = (parts(to).0, parts(from).1);
             for offset in self.offsets(&[sent.len(), received.len()]) {
                 run(Step::Send { part: self.chunk_of(sent.clone(), offset), to: only(to) })?;
                 run(Step::Receive { part: self.chunk_of(received.clone(), offset), from })?;
@@ -206,11 +211,11 @@ impl Schedule {
     }
 
     /// Where each chunk starts within the longest of the shares.
-    fn offsets(self, counts: &[usize]) -> impl Iterator<Item = usize> + use<> {
+    pub fn offsets(self, counts: &[usize]) -> impl Iterator<Item = usize> + use<> {
         (0..counts.iter().copied().max().unwrap_or(0)).step_by(self.chunk)
     }
 
-    fn chunk_of(self, part: Part, offset: usize) -> Part {
+    pub fn chunk_of(self, part: Part, offset: usize) -> Part {
         (part.start + offset).min(part.end)..(part.start + offset + self.chunk).min(part.end)
     }
 }

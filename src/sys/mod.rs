@@ -5,9 +5,11 @@ pub(crate) mod core;
 #[cfg(feature = "train")]
 pub(crate) mod file;
 pub(crate) mod futex;
+pub(crate) mod host;
 #[cfg(feature = "train")]
 pub(crate) mod library;
 pub(crate) mod memory;
 pub(crate) mod shared;
 pub(crate) mod socket;
+pub(crate) mod tcp;
 pub(crate) mod usage;

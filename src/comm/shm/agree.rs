@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::lane::Lane;
 use super::layout::Entry;
+use crate::Result;
+use crate::comm::agreement::{self, Entries};
 use crate::comm::call::{Call, Counts};
-use crate::{Error, Result};
 
 impl Lane {
     /// Returns once every rank has entered this call. All read the same entries, so if there is a
@@ -17,18 +18,7 @@ impl Lane {
             let waited = self.wait(peer, |lane| lane.has_entered(peer))?;
             self.waited += waited;
         }
-        let difference = self.differing_call().or_else(|| match counts {
-            Counts::Shares(_) => self.differing_share(call),
-            Counts::Pairs { .. } => self.differing_pair(call),
-            Counts::None | Counts::Own(_) => None,
-        });
-        difference.map_or(Ok(()), |difference| {
-            Err(Error::input(format!(
-                "ranks disagree in collective {}: {difference}; every rank must make the same \
-                 calls in the same order",
-                self.sequence
-            )))
-        })
+        agreement::check(self, call, counts, self.sequence)
     }
 
     pub(super) fn has_entered(&self, rank: usize) -> bool {
@@ -62,41 +52,22 @@ impl Lane {
         entry.sequence.store(self.sequence, Release);
         self.wake(0..self.size());
     }
+}
 
-    fn differing_call(&self) -> Option<String> {
-        let words = |rank| self.entry(rank).call.each_ref().map(|word| word.load(Relaxed));
-        let rank = (1..self.size()).find(|&rank| words(rank) != words(0))?;
-        let [first, other] = [0, rank].map(|rank| {
-            Call::decode(words(rank)).map_or("something unknown".into(), |call| call.to_string())
-        });
-        Some(format!("rank 0 called {first}, but rank {rank} called {other}"))
+impl Entries for Lane {
+    fn ranks(&self) -> usize {
+        self.size()
     }
 
-    fn differing_share(&self, call: Call) -> Option<String> {
-        self.pairs().find_map(|(rank, owner)| {
-            let [first, other] = [0, rank].map(|rank| self.entry(rank).counts[owner].load(Relaxed));
-            (first != other).then(|| {
-                format!(
-                    "in {call}, counts[{owner}] is {first} on rank 0, but {other} on rank {rank}"
-                )
-            })
-        })
+    fn words(&self, rank: usize) -> [u64; 2] {
+        self.entry(rank).call.each_ref().map(|word| word.load(Relaxed))
     }
 
-    fn differing_pair(&self, call: Call) -> Option<String> {
-        self.pairs().find_map(|(from, to)| {
-            let sent = self.entry(from).counts[to].load(Relaxed);
-            let expected = self.entry(to).expected[from].load(Relaxed);
-            (sent != expected).then(|| {
-                format!(
-                    "in {call}, rank {from} sends {sent} to rank {to}, which expects {expected}"
-                )
-            })
-        })
+    fn count(&self, rank: usize, other: usize) -> u64 {
+        self.entry(rank).counts[other].load(Relaxed)
     }
 
-    fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
-        let size = self.size();
-        (0..size).flat_map(move |first| (0..size).map(move |second| (first, second)))
+    fn expected(&self, rank: usize, other: usize) -> u64 {
+        self.entry(rank).expected[other].load(Relaxed)
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::heap::Heap;
 use super::layout::{Header, LaneMemory, MESSAGE_BYTES, PROTOCOL};
 use super::{memory_error, peer_error};
+use crate::comm::{VERSION, version_error};
 use crate::error::ensure;
 use crate::sys::shared::{GRANULE, Mapping, SharedFile};
 use crate::{Error, ErrorKind, Result};
@@ -22,6 +23,8 @@ const KINDS: [ErrorKind; 3] = [ErrorKind::Input, ErrorKind::Runtime, ErrorKind::
 pub(super) struct Group {
     pub rank: usize,
     pub size: usize,
+    /// What messages call each rank: its number among the ranks of all hosts.
+    pub names: Vec<usize>,
     pub file: SharedFile,
     pub heap: Heap,
     header: Mapping,
@@ -29,12 +32,16 @@ pub(super) struct Group {
 
 impl Group {
     /// Makes a group's file, and takes rank 0 in it.
-    pub fn create(size: usize) -> Result<Self> {
+    pub fn create(names: &[usize]) -> Result<Self> {
+        let size = names.len();
         let file = SharedFile::create().map_err(memory_error)?;
         let end = FIRST_LANE + LaneMemory::bytes(size) as u64;
         file.grow(end).map_err(memory_error)?;
-        let group = Self::map(file, 0, size)?;
+        let group = Self::map(file, 0, names)?;
         group.header().protocol.store(PROTOCOL, Relaxed);
+        for (shared, byte) in group.header().version.iter().zip(VERSION.bytes()) {
+            shared.store(byte, Relaxed);
+        }
         group.header().size.store(size as u64, Relaxed);
         group.header().end.store(end, Relaxed);
         group.claim_rank()?;
@@ -42,19 +49,26 @@ impl Group {
     }
 
     /// Takes a rank in the group that rank 0 made. A rank that does not fit fails the group.
-    pub fn enter(file: SharedFile, rank: usize, size: usize) -> Result<Self> {
-        let group = Self::map(file, rank, size)?;
-        ensure!(
-            group.header().protocol.load(Relaxed) == PROTOCOL,
-            "rank {rank} and rank 0 run different versions of gradwire: use one for all ranks"
-        );
-        group.claim_rank().inspect_err(|error| group.fail(error, EVERY_LANE))?;
+    pub fn enter(file: SharedFile, rank: usize, names: &[usize]) -> Result<Self> {
+        let group = Self::map(file, rank, names)?;
+        let admitted = group.check_version(VERSION).and_then(|()| group.claim_rank());
+        admitted.inspect_err(|error| group.fail(error, EVERY_LANE))?;
         Ok(group)
     }
 
-    fn map(file: SharedFile, rank: usize, size: usize) -> Result<Self> {
+    fn check_version(&self, own: &str) -> Result<()> {
+        let bytes = self.header().version.iter().map(|byte| byte.load(Relaxed));
+        let first = match self.header().protocol.load(Relaxed) {
+            PROTOCOL => bytes.take_while(|&byte| byte != 0).map(char::from).collect(),
+            _ => String::from("an earlier one"),
+        };
+        if first == own { Ok(()) } else { Err(version_error(self.rank, own, &first)) }
+    }
+
+    fn map(file: SharedFile, rank: usize, names: &[usize]) -> Result<Self> {
         let header = file.map(0, GRANULE).map_err(memory_error)?;
-        Ok(Self { rank, size, file, heap: Heap::default(), header })
+        let (size, names) = (names.len(), names.to_vec());
+        Ok(Self { rank, size, names, file, heap: Heap::default(), header })
     }
 
     fn claim_rank(&self) -> Result<()> {
@@ -122,5 +136,20 @@ impl Group {
             std::thread::sleep(Duration::from_millis(1));
         }
         peer_error("a rank failed, and was stopped before it could say why".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_of_another_version_is_refused_with_both_and_fails_the_group() {
+        let first = Group::create(&[0, 1]).unwrap();
+        first.header().version[0].store(b'9', Relaxed);
+        let refusal = Group::enter(first.file.share(), 1, &[0, 1]).err().unwrap().to_string();
+        let both = format!("version {VERSION}, but rank 0 runs 9{}:", &VERSION[1..]);
+        assert!(refusal.starts_with("rank 1 ") && refusal.contains(&both), "{refusal}");
+        assert_eq!(first.failure().to_string(), refusal);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
-use super::group::{Group, NO_LANE};
+use super::group::{EVERY_LANE, Group, NO_LANE};
 use super::heap::{Block, RegionPlan, check_fits};
 use super::layout::{LaneMemory, Seat};
 use super::transfer::Traffic;
@@ -93,6 +93,12 @@ impl Lane {
         self.wake_all();
     }
 
+    /// A way for another thread to fail every lane of the group.
+    pub fn failer(&self) -> impl Fn(&Error) + Send + use<> {
+        let group = Arc::downgrade(&self.group);
+        move |error| group.upgrade().iter().for_each(|group| group.fail(error, EVERY_LANE))
+    }
+
     /// Fails the group, and returns its first failure, which may be the cause of this one.
     pub(super) fn give_up(&self, error: &Error) -> Error {
         self.abort(error);
@@ -145,8 +151,8 @@ impl Lane {
         bytes: usize,
         map: impl FnOnce(&Self, u64) -> Result<T>,
     ) -> Result<T> {
-        let rank = self.rank();
-        let name_rank = |error: Error| error.at(format_args!("rank {rank}"));
+        let (rank, name) = (self.rank(), self.group.names[self.rank()]);
+        let name_rank = |error: Error| error.at(format_args!("rank {name}"));
         let reserved = if rank == 0 { self.group.reserve(bytes) } else { Ok(0) };
         let offset = reserved.map_err(|error| self.give_up(&name_rank(error)))?;
         let mapped = self.call(call, Counts::Own(offset), |lane| {

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::comm::MAX_RANKS;
 use crate::sys::shared::{GRANULE, Mapping, SharedFile};
 
-/// Change the last digits whenever this layout, a call's encoding or a schedule changes.
+/// Says that the header is as below up to its `version`, which tells the rest.
 pub(super) const PROTOCOL: u64 = u64::from_le_bytes(*b"gradw002");
 
 /// The most bytes in one message: enough to hide a flag's latency, and few enough that a round's
@@ -31,6 +31,8 @@ pub(super) struct Header {
     /// The lane in which the group failed, or a value that `group` gives a meaning.
     pub failed_lane: AtomicU64,
     pub failure: Failure,
+    /// Rank 0's, padded with zeros.
+    pub version: [AtomicU8; 64],
     pub members: [Member; MAX_RANKS],
 }
 

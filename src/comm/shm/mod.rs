@@ -23,16 +23,16 @@ pub(super) use heap::{Block, check_fits};
 pub(super) use lane::Lane;
 pub(super) use rendezvous::{join, local_group};
 pub(super) use transfer::Arrays;
+pub(super) use wait::{Watch, timeout_error};
 #[cfg(feature = "cuda")]
 pub(super) use {
     commons::Commons,
-    sentry::Sentry,
-    wait::{Watch, timeout_error},
+    sentry::{OtherHosts, Sentry},
 };
 
 use crate::{Error, ErrorKind};
 
-fn peer_error(message: String) -> Error {
+pub(super) fn peer_error(message: String) -> Error {
     Error::new(ErrorKind::Peer, message)
 }
 

@@ -21,19 +21,24 @@ const POLL: Duration = Duration::from_millis(2);
 /// How long rank 0 still answers after a failure, so that ranks on their way learn its cause.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// Called while a rank waits for the others, and ends that wait with its error.
+type Look<'a> = &'a dyn Fn() -> Result<()>;
+
+/// `names` has each rank's number among the ranks of all hosts.
 pub(in crate::comm) fn join(
     id: &UniqueId,
     rank: usize,
-    size: usize,
+    names: &[usize],
     timeout: Duration,
+    look: Look,
 ) -> Result<Lane> {
     let group = match rank {
-        0 => Group::create(size)?,
-        _ => Group::enter(fetch_file(id, timeout)?, rank, size)?,
+        0 => Group::create(names)?,
+        _ => Group::enter(fetch_file(id, names[0], timeout, look)?, rank, names)?,
     };
     let mut lane = Lane::open(Arc::new(group), FIRST_LANE, timeout)?;
     if rank == 0 {
-        serve_file(id, &lane).inspect_err(|error| lane.abort(error))?;
+        serve_file(id, &lane, look).inspect_err(|error| lane.abort(error))?;
     }
     lane.barrier()?;
     lane.waited = Duration::ZERO;
@@ -41,9 +46,10 @@ pub(in crate::comm) fn join(
 }
 
 pub(in crate::comm) fn local_group(size: usize, timeout: Duration) -> Result<Vec<Lane>> {
-    let mut groups = vec![Group::create(size)?];
+    let names = &Vec::from_iter(0..size);
+    let mut groups = vec![Group::create(names)?];
     for rank in 1..size {
-        groups.push(Group::enter(groups[0].file.share(), rank, size)?);
+        groups.push(Group::enter(groups[0].file.share(), rank, names)?);
     }
     groups.into_iter().map(|group| Lane::open(Arc::new(group), FIRST_LANE, timeout)).collect()
 }
@@ -59,11 +65,12 @@ fn socket_error(id: &UniqueId, error: io::Error) -> Error {
 }
 
 /// Hands out the file until every rank has joined.
-fn serve_file(id: &UniqueId, lane: &Lane) -> Result<()> {
-    let listener = Listener::bind(id.0).map_err(|error| socket_error(id, error))?;
+fn serve_file(id: &UniqueId, lane: &Lane, look: Look) -> Result<()> {
+    let listener = Listener::bind(id.key).map_err(|error| socket_error(id, error))?;
     let mut watch = Watch::start();
     let mut failed_at = None;
     while (0..lane.size()).any(|rank| lane.group.pid(rank).is_none()) {
+        look()?;
         if let Err(error) = lane.look_round(&mut watch)
             && failed_at.get_or_insert_with(Instant::now).elapsed() > LINGER
         {
@@ -81,14 +88,16 @@ fn serve_file(id: &UniqueId, lane: &Lane) -> Result<()> {
     Ok(())
 }
 
-fn fetch_file(id: &UniqueId, timeout: Duration) -> Result<SharedFile> {
+fn fetch_file(id: &UniqueId, first: usize, timeout: Duration, look: Look) -> Result<SharedFile> {
     let mut watch = Watch::start();
     let mut check_time = || match watch.tick() {
-        Some(elapsed) if elapsed >= timeout => Err(timeout_error(timeout, &[0], "open the group")),
-        _ => Ok(()),
+        Some(elapsed) if elapsed >= timeout => {
+            Err(timeout_error(timeout, &[first], "open the group on this host"))
+        }
+        _ => look(),
     };
     let stream = loop {
-        match socket::connect(id.0).map_err(|error| socket_error(id, error))? {
+        match socket::connect(id.key).map_err(|error| socket_error(id, error))? {
             Some(stream) => break stream,
             None => std::thread::sleep(POLL),
         }
@@ -104,7 +113,9 @@ fn fetch_file(id: &UniqueId, timeout: Duration) -> Result<SharedFile> {
             Ok(file) => return SharedFile::adopt(file).map_err(memory_error),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => std::thread::sleep(POLL),
             Err(error) => {
-                return Err(peer_error(format!("rank 0 died, or closed group {id}: {error}")));
+                return Err(peer_error(format!(
+                    "rank {first} died, or closed group {id}: {error}"
+                )));
             }
         }
         check_time()?;

@@ -28,9 +28,17 @@ pub(in crate::comm) struct Arrays<'a> {
 
 impl<'a> Arrays<'a> {
     pub fn new<T: Element>(input: &'a [T], output: &'a mut [T]) -> Self {
-        let (input, output): (&[u8], &mut [u8]) =
-            (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output));
-        Self { input, output, width: size_of::<T>(), borrow: PhantomData }
+        Self::of_bytes(
+            bytemuck::cast_slice(input),
+            bytemuck::cast_slice_mut(output),
+            size_of::<T>(),
+        )
+    }
+
+    /// Arrays of elements that take `width` bytes each.
+    pub fn of_bytes(input: &'a [u8], output: &'a mut [u8], width: usize) -> Self {
+        assert!((input.as_ptr().addr() | output.as_ptr().addr()).is_multiple_of(width));
+        Self { input, output, width, borrow: PhantomData }
     }
 
     pub fn in_place<T: Element>(data: &'a mut [T]) -> Self {
@@ -149,6 +157,7 @@ impl Lane {
             return Ok(Operand { address, partial });
         }
         let (address, region) = self.group.heap.address(place, bytes).ok_or_else(|| {
+            let peer = self.group.names[peer];
             self.give_up(&peer_error(format!("rank {peer} sent from a buffer that is gone")))
         })?;
         self.traffic.links[peer].reading = Some(region);

@@ -188,6 +188,7 @@ impl Lane {
             return None;
         }
         let fate = if left { "left the group" } else { "died" };
+        let peer = self.group.names[peer];
         Some(peer_error(format!("rank {peer} (pid {pid}) {fate} while the others still needed it")))
     }
 
@@ -212,6 +213,7 @@ impl Lane {
         } else {
             (Vec::from_iter(silent), format!("go on with collective {}", self.sequence))
         };
+        let ranks = Vec::from_iter(ranks.into_iter().map(|rank| self.group.names[rank]));
         timeout_error(self.patience.timeout, &ranks, &task)
     }
 }
