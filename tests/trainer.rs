@@ -118,16 +118,14 @@ fn an_observers_error_stops_every_rank_with_its_reason() {
 }
 
 #[test]
-fn replicas_that_drifted_apart_are_not_saved() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("w.safetensors");
-    let adjust = |rank, options: &mut TrainOptions| {
-        (options.save, options.settings.lr) = (Some(path.clone()), Some([1e-3, 2e-3][rank]));
-    };
-    for result in on_two_ranks(adjust, |_, _| Ok(())) {
-        assert!(result.unwrap_err().to_string().contains("rank 1's weights differ"));
+fn ranks_with_other_settings_are_refused() {
+    let adjust = |rank, options: &mut TrainOptions| options.settings.lr = Some([1e-3, 2e-3][rank]);
+    for result in on_two_ranks(adjust, |_, event| panic!("{event:?}")) {
+        let error = result.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Input);
+        let difference = "--lr: rank 0 has 0.001, but rank 1 has 0.002";
+        assert!(error.to_string().contains(difference), "{error}");
     }
-    assert!(!path.exists());
 }
 
 #[test]

@@ -14,6 +14,9 @@ pub(crate) trait Exchange: Backend {
         Blueprint::BUCKET_LEN
     }
 
+    /// Readies `comm` for this device's gradients, or refuses. Every rank calls this.
+    fn connect(&mut self, comm: &mut Communicator) -> Result<()>;
+
     /// A buffer of zeros that other ranks can read, which saves a copy. Every rank calls this.
     fn alloc_shared<T: Element>(
         &mut self,
@@ -30,6 +33,10 @@ pub(crate) trait Exchange: Backend {
 }
 
 impl Exchange for Cpu<'static> {
+    fn connect(&mut self, comm: &mut Communicator) -> Result<()> {
+        comm.check_bulk()
+    }
+
     fn alloc_shared<T: Element>(
         &mut self,
         comm: &mut Communicator,

@@ -1,5 +1,6 @@
 //! Where a step's time goes. Spans are timed by the device's own events, so none stalls it.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::Result;
@@ -29,6 +30,8 @@ struct Span<B: Backend> {
     phase: Phase,
     start: B::Event,
     end: B::Event,
+    /// From the start of its step, once that has been read.
+    during: Range<Duration>,
 }
 
 /// The spans of one step. The first step to use a record makes their events, and others reuse them.
@@ -41,6 +44,8 @@ struct Record<B: Backend> {
 pub(crate) struct StepTimes {
     /// Since the step before ended, so that no time between steps is lost.
     pub whole: Duration,
+    /// The exchange stream's work counts only where the compute stream was idle, so these add up
+    /// to no more than the whole.
     pub phases: [Duration; Phase::COUNT],
 }
 
@@ -96,7 +101,8 @@ impl<B: Backend> Timeline<B> {
         }
         let Record { spans, closed, .. } = self.record(self.ended);
         if *closed == spans.len() {
-            spans.push(Span { phase, start: backend.event()?, end: backend.event()? });
+            let (start, end) = (backend.event()?, backend.event()?);
+            spans.push(Span { phase, start, end, during: Range::default() });
         }
         let span = &mut spans[*closed];
         span.phase = phase;
@@ -112,15 +118,57 @@ impl<B: Backend> Timeline<B> {
         self.taken += 1;
         let [start, end] = [self.taken - 1, self.taken].map(|n| &self.bounds[n % Self::BOUNDS]);
         let whole = backend.elapsed(start, end)?;
-        let record = self.record(self.taken - 1);
-        let mut phases = [Duration::ZERO; Phase::COUNT];
-        for span in &record.spans[..record.closed] {
-            phases[span.phase as usize] += backend.elapsed(&span.start, &span.end)?;
+        let Record { spans, closed } = &mut self.records[(self.taken - 1) % (B::LEAD + 1)];
+        let spans = &mut spans[..*closed];
+        for span in spans.iter_mut() {
+            span.during =
+                backend.elapsed(start, &span.start)?..backend.elapsed(start, &span.end)?;
         }
+        let phases = exposed(spans.iter().map(|span| (span.phase, &span.during)));
         Ok(StepTimes { whole, phases })
     }
 
     fn record(&mut self, step: usize) -> &mut Record<B> {
         &mut self.records[step % (B::LEAD + 1)]
+    }
+}
+
+/// Each phase's time, less what the compute stream's spans hide of the exchange stream's.
+fn exposed<'a>(
+    spans: impl Iterator<Item = (Phase, &'a Range<Duration>)> + Clone,
+) -> [Duration; Phase::COUNT] {
+    let mut phases = [Duration::ZERO; Phase::COUNT];
+    let computing = spans.clone().filter(|(phase, _)| phase.stream() == Stream::Compute);
+    for (phase, span) in spans {
+        let overlap = |(_, other): (_, &Range<Duration>)| {
+            span.end.min(other.end).saturating_sub(span.start.max(other.start))
+        };
+        let hidden = match phase.stream() {
+            Stream::Compute => Duration::ZERO,
+            Stream::Exchange => computing.clone().map(overlap).sum(),
+        };
+        phases[phase as usize] += span.end.saturating_sub(span.start + hidden);
+    }
+    phases
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_that_computation_hides_is_not_counted() {
+        let spans = [
+            (Phase::Data, 0, 1),
+            (Phase::Compute, 1, 5),
+            (Phase::Communication, 5, 8),
+            (Phase::Update, 8, 11),
+            (Phase::Compute, 6, 7),
+            (Phase::Compute, 7, 10),
+            (Phase::Communication, 11, 15),
+        ]
+        .map(|(phase, start, end)| (phase, Duration::from_secs(start)..Duration::from_secs(end)));
+        let phases = exposed(spans.iter().map(|(phase, span)| (*phase, span)));
+        assert_eq!(phases.map(|time| time.as_secs()), [1, 8, 1, 5]);
     }
 }

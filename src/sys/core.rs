@@ -41,6 +41,19 @@ pub(crate) fn step_aside() {
     }
 }
 
+/// A bit for each core that this thread may use, or no bits where the system does not tell.
+#[cfg(feature = "train")]
+pub(crate) fn allowed() -> [u64; 16] {
+    #[cfg(target_os = "linux")]
+    if let Ok(set) = rustix::thread::sched_getaffinity(None) {
+        let bit = |core| core < rustix::thread::CpuSet::MAX_CPU && set.is_set(core);
+        return std::array::from_fn(|word| {
+            (0..64).map(|at| u64::from(bit(64 * word + at)) << at).sum()
+        });
+    }
+    [0; 16]
+}
+
 /// Whether this process may use a core for each of this many threads.
 pub(crate) fn are_enough(threads: usize) -> bool {
     std::thread::available_parallelism().is_ok_and(|cores| threads <= cores.get())

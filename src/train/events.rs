@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::comm::Route;
+
 /// Something that happened in a run. Every rank sees the same events, but for their times.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -25,6 +27,10 @@ pub enum Event<'a> {
 pub struct Start {
     /// Each rank's process.
     pub pids: Vec<u32>,
+    /// The hosts that they run on.
+    pub hosts: usize,
+    /// What carries data between the ranks, and why.
+    pub route: Route,
     /// The model's weights and biases.
     pub parameters: u64,
     /// The kind of device: `cpu` or `cuda`.
@@ -114,7 +120,8 @@ impl fmt::Display for SyncMode {
     }
 }
 
-/// The parts of a step.
+/// The parts of a step. On a GPU, updates and communication count only where no computation
+/// hides them.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct PhaseTimes {

@@ -26,7 +26,7 @@ const ADDRESS_SLACK: u64 = 192 << 20;
 pub(super) fn free_per_rank(comm: &mut Communicator, peers_bytes: u64) -> Result<u64> {
     // Measure only when no rank is still in the middle of loading something.
     comm.barrier()?;
-    let share = Cpu::free_memory().map(|bytes| bytes / comm.size() as u64);
+    let share = Cpu::free_memory().map(|bytes| bytes / comm.local_size() as u64);
     let taken = peers_bytes.saturating_add(ADDRESS_SLACK);
     let addresses = usage::address_space_bytes().map(|bytes| bytes.saturating_sub(taken));
     least(comm, share.into_iter().chain(addresses).min().unwrap_or(u64::MAX))
@@ -52,8 +52,8 @@ impl Need<'_> {
     pub fn check<B: Exchange>(&self, rank: &mut Rank<'_, B>) -> Result<()> {
         let Self { model, blueprint, optimizer, capacity, staging_bytes } = *self;
         let weights: f64 = blueprint.buckets.iter().map(|&len| bytes::<f32>(len)).sum();
-        let (tensors, ranks) = (self.copies() * weights, rank.comm.size());
-        // Training adds each sample's targets and gradients, and maps the peers' buckets.
+        let (tensors, ranks) = (self.copies() * weights, rank.comm.local_size());
+        // Training adds each sample's targets and gradients, and maps the buckets of its host's peers.
         let (targets, flows, peers) = match optimizer {
             Some(_) => (
                 bytes::<f32>(blueprint.output_len + 1),

@@ -25,6 +25,7 @@ mod classes;
 mod device;
 mod doubts;
 mod events;
+mod gather;
 mod memory;
 mod meter;
 mod options;
@@ -32,24 +33,29 @@ mod predict;
 mod run;
 mod scorer;
 mod step;
+mod terms;
+mod threads;
 mod weights;
 
 pub use device::{Device, Precision};
 pub use events::{
     Evaluation, Event, LayerPlan, PhaseTimes, Prediction, Start, Step, Summary, SyncMode,
 };
-pub use options::{PredictOptions, TrainOptions, default_threads};
+pub use options::{PredictOptions, TrainOptions};
+pub use threads::{default_threads, fair_threads};
 
 use self::device::Work;
+use self::terms::Terms;
 use crate::Result;
 use crate::comm::Communicator;
 use crate::nn::{Exchange, Model, Rank};
 
 /// Trains `model`, and tells `observe` how it goes. An error from `observe` stops the run.
 ///
-/// Bad input is refused before training wherever it can be known. A rank that fails aborts `comm`,
-/// so that the others fail too, with its reason. Rank 0 alone writes files, and no rank
-/// returns before they are in place.
+/// Bad input is refused before training wherever it can be known, and so are ranks that differ in
+/// model, settings, initial weights or the size of their data. A rank that fails aborts `comm`, so
+/// that the others fail too, with its reason. Rank 0 alone writes files, and no rank returns before
+/// they are in place. On GPUs, this attaches the rank's device to `comm`.
 pub fn train(
     model: &Model,
     options: &TrainOptions,
@@ -76,6 +82,10 @@ type Observer<'a> = dyn FnMut(Event<'_>) -> Result<()> + 'a;
 impl Work for (&Model, &TrainOptions) {
     type Output = Summary;
 
+    fn terms(&self) -> Result<Terms> {
+        Terms::of_training(self.0, self.1)
+    }
+
     fn run<B: Exchange>(
         self,
         rank: &mut Rank<'_, B>,
@@ -87,6 +97,10 @@ impl Work for (&Model, &TrainOptions) {
 
 impl Work for (&Model, &PredictOptions) {
     type Output = Prediction;
+
+    fn terms(&self) -> Result<Terms> {
+        Terms::of_prediction(self.0, self.1)
+    }
 
     fn run<B: Exchange>(
         self,

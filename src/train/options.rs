@@ -6,9 +6,9 @@ use super::{Device, Precision};
 use crate::comm::Communicator;
 use crate::data::{OutputFile, Schedule, is_read_from};
 use crate::error::ensure;
-use crate::nn::{OptimizerKind, Settings};
+use crate::nn::{Model, OptimizerKind, Settings};
 use crate::ops::{Adam, Optimizer, Sgd};
-use crate::{Cpu, Error, Result};
+use crate::{Error, Result};
 
 const DEFAULT_BATCH: usize = 32;
 /// PyTorch's defaults.
@@ -29,7 +29,7 @@ pub struct TrainOptions {
     pub save: Option<PathBuf>,
     /// These override the model file's `[train]` table.
     pub settings: Settings,
-    /// For each rank. Without it, [`default_threads`].
+    /// For each rank. Without it, [`fair_threads`](super::fair_threads).
     pub threads: Option<usize>,
     /// Where the model runs. The default is the CPU.
     pub device: Device,
@@ -49,7 +49,7 @@ pub struct PredictOptions {
     pub out: PathBuf,
     /// The samples run at once, over all ranks. Without it, as many as training runs at once.
     pub batch: Option<usize>,
-    /// For each rank. Without it, [`default_threads`].
+    /// For each rank. Without it, [`fair_threads`](super::fair_threads).
     pub threads: Option<usize>,
     /// Where the model runs. The default is the CPU.
     pub device: Device,
@@ -74,12 +74,12 @@ impl PredictOptions {
             precision: Precision::default(),
         }
     }
-}
 
-/// Each rank's fair share of the cores that this process may use, and at least 1.
-pub fn default_threads(ranks: usize) -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    (cores / ranks.max(1)).clamp(1, Cpu::MAX_THREADS)
+    /// The samples run at once, over all ranks.
+    pub(super) fn batch_for(&self, model: &Model) -> Result<usize> {
+        Settings { batch: self.batch, ..Settings::default() }.check()?;
+        Ok(self.batch.unwrap_or(Recipe::new(model.settings())?.part_len()))
+    }
 }
 
 /// Checked settings, with every default filled in.
@@ -88,11 +88,11 @@ pub(super) struct Recipe {
     pub optimizer: Optimizer,
     pub lr: f64,
     pub seed: u64,
-    batch: usize,
-    accumulate: usize,
-    shuffle: bool,
-    steps: Option<u64>,
-    epochs: u64,
+    pub batch: usize,
+    pub accumulate: usize,
+    pub shuffle: bool,
+    pub steps: Option<u64>,
+    pub epochs: u64,
 }
 
 impl Recipe {

@@ -5,14 +5,16 @@ use std::path::Path;
 use std::time::Instant;
 
 use super::classes::Reading;
+use super::gather::concatenate;
 use super::memory::{Need, free_per_rank};
-use super::options::{Recipe, check_output, one_pass, while_running};
-use super::run::{gather, start};
+use super::options::{check_output, one_pass, while_running};
+use super::run::start;
+use super::terms::Terms;
 use super::weights::WeightsFile;
 use super::{Event, Observer, PredictOptions, Prediction};
 use crate::Result;
 use crate::data::{self, Dataset, Loader, OutputFile, TensorWriter};
-use crate::nn::{Blueprint, Exchange, Model, Network, Rank, Settings};
+use crate::nn::{Blueprint, Exchange, Model, Network, Rank};
 use crate::tensor::Float;
 
 pub(super) fn run<B: Exchange>(
@@ -23,11 +25,11 @@ pub(super) fn run<B: Exchange>(
 ) -> Result<Prediction> {
     let PredictOptions { init, data, out, .. } = options;
     let blueprint = &Blueprint::new(model, B::bucket_len(rank.comm));
-    Settings { batch: options.batch, ..Settings::default() }.check()?;
-    let batch = options.batch.unwrap_or(Recipe::new(model.settings())?.part_len());
+    let batch = options.batch_for(model)?;
     check_output(rank.comm, out, &[Some(init), Some(data), Some(Path::new(&model.origin))])?;
     let weights = WeightsFile::open(init, model, blueprint)?;
     let data = data::open_prediction(data, model.input, free_per_rank(rank.comm, 0)?)?;
+    Terms::of_data(&data, None).agree(rank.comm)?;
     data.warnings().iter().try_for_each(|warning| observe(Event::Warning(warning)))?;
 
     let schedule = one_pass(data.len(), batch, rank.comm);
@@ -40,7 +42,7 @@ pub(super) fn run<B: Exchange>(
     let mut loader = Loader::start(data.clone(), schedule)?;
     let mut network = Network::new(&mut rank.backend, blueprint, capacity)?;
     let mut outlet = rank.backend.outlet(capacity * width)?;
-    weights.load(&mut rank.backend, &mut network)?;
+    weights.load(rank, &mut network)?;
     let sink = (rank.comm.rank() == 0).then(|| Sink::create(out, model, &data, &weights));
     let mut sink = sink.transpose()?;
     observe(Event::Start(&start(rank, model, &data, &schedule)?))?;
@@ -60,10 +62,7 @@ pub(super) fn run<B: Exchange>(
         }
         own.clear();
         own.extend(B::receive(&mut outlet)?.iter().map(|value| value.to_f32()));
-        let rows = gather(rank.comm, (own.len() / width) as u32)?;
-        let counts: Vec<usize> = rows.iter().map(|&rows| rows as usize * width).collect();
-        all.resize(counts.iter().sum(), 0.0);
-        rank.comm.all_gather(&own, &mut all, &counts)?;
+        concatenate(rank.comm, &own, &mut all)?;
         if let Some(sink) = &mut sink {
             sink.write(&data, done, &all, width)?;
         }

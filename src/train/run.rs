@@ -3,17 +3,19 @@
 use std::collections::VecDeque;
 use std::path::Path;
 
+use super::gather::gather;
 use super::memory::{Need, free_per_rank};
 use super::meter::{Lap, Meter};
 use super::options::{Recipe, check_output, one_pass};
 use super::scorer::Scorer;
 use super::step::Trainer;
+use super::terms::Terms;
 use super::weights::{self, WeightsFile};
 use super::{
     Evaluation, Event, LayerPlan, Observer, Start, Step, Summary, SyncMode, TrainOptions, doubts,
 };
 use crate::backend::Description;
-use crate::comm::{Communicator, Reduction};
+use crate::comm::{Reduction, Route};
 use crate::data::{self, Dataset, Loader, Schedule, Task};
 use crate::nn::model::{LayerKind, LayerSpec};
 use crate::nn::{Blueprint, Exchange, Learner, Model, Network, Rank};
@@ -38,6 +40,12 @@ pub(super) fn run<B: Exchange>(
     options: &TrainOptions,
     observe: &mut Observer<'_>,
 ) -> Result<Summary> {
+    // This comes first, so that the checks of memory see what the transport has taken.
+    rank.backend.connect(rank.comm)?;
+    let Route { transport, reason, is_fallback, .. } = rank.comm.route();
+    if is_fallback {
+        observe(Event::Warning(&format!("falling back to the transport {transport}: {reason}")))?;
+    }
     let blueprint = Blueprint::new(model, B::bucket_len(rank.comm));
     let job = Job::check(rank, model, &blueprint, options)?;
     let doubts = doubts::warnings(model, job.loss, options, job.schedule.steps);
@@ -104,6 +112,7 @@ impl Job {
             memory: free_per_rank(rank.comm, 0)?,
         };
         let (data, held_out) = data::open_training(data, eval, &task)?;
+        Terms::of_data(&data, held_out.as_ref()).agree(rank.comm)?;
         let schedule = recipe.schedule(data.len(), rank.comm);
         // Otherwise a fault in the evaluation set would show only once an epoch's work is done.
         if let Some(set) = held_out.as_ref().filter(|_| schedule.steps > 0) {
@@ -127,7 +136,7 @@ impl Job {
         let loader = Loader::start(self.data.clone(), schedule)?;
         let mut network = Network::new(&mut rank.backend, blueprint, capacity)?;
         match &self.init {
-            Some(file) => file.load(&mut rank.backend, &mut network)?,
+            Some(file) => file.load(rank, &mut network)?,
             None => network.write_weights(&mut rank.backend, |tensor, first, values| {
                 tensor.initialize(recipe.seed, first, values);
                 Ok(())
@@ -219,6 +228,8 @@ pub(super) fn start<B: Exchange>(
     let Description { device, kernels, gpu } = rank.backend.describe();
     Ok(Start {
         pids: gather(rank.comm, std::process::id())?,
+        hosts: rank.comm.hosts(),
+        route: rank.comm.route(),
         parameters: model.parameters(),
         device,
         kernels,
@@ -227,11 +238,4 @@ pub(super) fn start<B: Exchange>(
         classes: data.class_names().unwrap_or_default().to_vec(),
         steps: schedule.steps,
     })
-}
-
-/// Every rank's value, in order of rank.
-pub(super) fn gather(comm: &mut Communicator, value: u32) -> Result<Vec<u32>> {
-    let mut values = vec![0; comm.size()];
-    comm.all_gather(&[value], &mut values, &vec![1; comm.size()])?;
-    Ok(values)
 }

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::gather::gather;
 use super::options::while_running;
+use super::terms::Terms;
 use crate::backend::Backend;
 use crate::data::{TensorFile, TensorWriter};
 use crate::error::ensure;
@@ -50,9 +52,16 @@ impl WeightsFile {
         serde_json::from_str(self.file.metadata(CLASSES_KEY)?).ok()
     }
 
-    pub fn load<B: Backend>(&self, backend: &mut B, network: &mut Network<'_, B>) -> Result<()> {
-        network.write_weights(backend, |tensor, first, values| {
+    /// Every rank calls this, and must find the same weights in its own file.
+    pub fn load<B: Backend>(
+        &self,
+        rank: &mut Rank<'_, B>,
+        network: &mut Network<'_, B>,
+    ) -> Result<()> {
+        let mut checksum = flate2::Crc::new();
+        network.write_weights(&mut rank.backend, |tensor, first, values| {
             self.file.read_f32(&tensor.name, first, values)?;
+            checksum.update(bytemuck::cast_slice(values));
             ensure!(
                 all_finite(values),
                 "{}: tensor {:?} holds a value that is not a finite f32; use weights from before \
@@ -61,7 +70,10 @@ impl WeightsFile {
                 tensor.name
             );
             Ok(())
-        })
+        })?;
+        let mut terms = Terms::default();
+        terms.add("the checksum of the --init weights", format_args!("{:08x}", checksum.sum()));
+        terms.agree(rank.comm)
     }
 }
 
@@ -98,12 +110,12 @@ pub(super) fn check_replicas<B: Exchange>(
         check("the optimizer's state for", tensor, values)
     })?;
 
-    let checksums = super::run::gather(rank.comm, checksum.sum())?;
+    let checksums = gather(rank.comm, checksum.sum())?;
     match checksums.iter().position(|&other| other != checksums[0]) {
         None => Ok(()),
         Some(other) => Err(Error::runtime(format!(
-            "rank {other}'s weights differ from rank 0's, so nothing was saved; give every rank \
-             the same model, weights and settings"
+            "rank {other}'s weights differ from rank 0's, so nothing was saved; check each \
+             device and link with `gradwire doctor`"
         ))),
     }
 }
@@ -134,4 +146,36 @@ pub(super) fn save<B: Backend>(
 /// With no early exit, so that it vectorises.
 fn all_finite(values: &[f32]) -> bool {
     values.iter().fold(true, |finite, value| finite & value.is_finite())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Cpu;
+    use crate::comm::{Communicator, Config};
+    use crate::ops::{Optimizer, Sgd};
+
+    #[test]
+    fn replicas_that_drifted_apart_are_refused() {
+        let blueprint = Blueprint::new(&Model::open("fashion").unwrap(), Blueprint::BUCKET_LEN);
+        let check = |mut comm: Communicator| {
+            let weight = if comm.rank() == 2 { 1.0_f32.next_up() } else { 1.0 };
+            let mut rank = Rank::new(Cpu::new(1)?, &mut comm)?;
+            let mut network = Network::new(&mut rank.backend, &blueprint, 1)?;
+            network.write_weights(&mut rank.backend, |_, _, values| {
+                values[0] = weight;
+                Ok(())
+            })?;
+            let learner = Learner::new(&mut rank, &blueprint, Optimizer::sgd(Sgd::default())?, 1)?;
+            check_replicas(&mut rank, &network, &learner)
+        };
+        std::thread::scope(|scope| {
+            for comm in Communicator::local_group(3, &Config::default()).unwrap() {
+                scope.spawn(|| {
+                    let message = check(comm).unwrap_err().to_string();
+                    assert!(message.contains("rank 2's weights differ"), "{message}");
+                });
+            }
+        });
+    }
 }

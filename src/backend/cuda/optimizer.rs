@@ -2,9 +2,10 @@
 
 use std::array;
 
-use super::params::{BLOCK_ELEMENTS, MOST_TENSORS, OptimizerParams, Trained};
+use super::driver::Launch;
+use super::params::{BLOCK_ELEMENTS, BLOCK_THREADS, MOST_TENSORS, OptimizerParams, Trained};
 use super::tensor::check_sizes;
-use super::{Gpu, View, ViewMut};
+use super::{Gpu, Stream, View, ViewMut};
 use crate::Result;
 use crate::backend::checks;
 use crate::ops::{Adam, Optimizer, Rule};
@@ -43,38 +44,48 @@ impl Gpu {
         pace: View<'_, f64>,
         tensors: impl IntoIterator<Item = Update<'a>>,
     ) -> Result<()> {
-        checks::lens("update", &[("the pace", pace.len(), 2)])?;
-        let mut call = self.call::<f32>(0)?;
-        let (name, mut params) = settings(op);
-        let mut tensors = tensors.into_iter().fuse();
-        loop {
-            // The caller's iterator must not run between claiming a buffer and the launch.
-            let batch: [_; MOST_TENSORS as usize] = array::from_fn(|_| tensors.next());
-            let (mut count, mut blocks) = (0, 0);
-            for Update { weights, gradients, state } in batch.into_iter().flatten() {
-                let len = weights.len();
-                checks::update(op, [len, gradients.len(), state.len()])?;
-                check_sizes("update", &[("the number of blocks", blocks)])?;
-                let first = call.stream.output(&state)?;
-                let second = first + (len * size_of::<f32>()) as u64;
-                params.tensors[count] = Trained {
-                    weights: call.stream.output(&weights)?,
-                    gradients: call.stream.input(gradients)?,
-                    first: if state.is_empty() { 0 } else { first },
-                    second: if state.len() > len { second } else { 0 },
-                    len: len as u64,
-                    first_block: blocks as u32,
-                };
-                count += 1;
-                blocks += len.div_ceil(BLOCK_ELEMENTS as usize);
-            }
-            if count == 0 {
-                return Ok(());
-            }
-            (params.pace, params.count) = (call.stream.input(pace)?, count as u32);
-            // SAFETY: each tensor's lengths are checked.
-            unsafe { call.launch(name, blocks, &params) }?;
+        queue(self.stream(), op, pace, tensors)
+    }
+}
+
+/// [`Gpu::update`] on any stream. It takes no scratch memory, so it can run beside other kernels.
+pub(super) fn queue<'a>(
+    stream: &mut Stream,
+    op: &Optimizer,
+    pace: View<'_, f64>,
+    tensors: impl IntoIterator<Item = Update<'a>>,
+) -> Result<()> {
+    checks::lens("update", &[("the pace", pace.len(), 2)])?;
+    let (name, mut params) = settings(op);
+    let mut tensors = tensors.into_iter().fuse();
+    loop {
+        // The caller's iterator must not run between claiming a buffer and the launch.
+        let batch: [_; MOST_TENSORS as usize] = array::from_fn(|_| tensors.next());
+        let (mut count, mut blocks) = (0, 0);
+        for Update { weights, gradients, state } in batch.into_iter().flatten() {
+            let len = weights.len();
+            checks::update(op, [len, gradients.len(), state.len()])?;
+            let first = stream.output(&state)?;
+            let second = first + (len * size_of::<f32>()) as u64;
+            params.tensors[count] = Trained {
+                weights: stream.output(&weights)?,
+                gradients: stream.input(gradients)?,
+                first: if state.is_empty() { 0 } else { first },
+                second: if state.len() > len { second } else { 0 },
+                len: len as u64,
+                first_block: blocks as u32,
+            };
+            count += 1;
+            blocks += len.div_ceil(BLOCK_ELEMENTS as usize);
+            check_sizes("update", &[("the number of blocks", blocks)])?;
         }
+        if count == 0 {
+            return Ok(());
+        }
+        (params.pace, params.count) = (stream.input(pace)?, count as u32);
+        let launch = Launch { blocks: blocks as u32, threads: BLOCK_THREADS };
+        // SAFETY: each tensor's lengths are checked, and its addresses came from this stream.
+        unsafe { stream.launch(name, launch, &params) }?;
     }
 }
 

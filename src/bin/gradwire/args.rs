@@ -5,9 +5,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use gradwire::comm::{Algorithm, Communicator, Config};
+use gradwire::comm::{Algorithm, Communicator, Config, Transport};
 use gradwire::nn::{Model, OptimizerKind};
-use gradwire::train::{Device, Precision, PredictOptions, TrainOptions};
+use gradwire::train::{Device, Precision, PredictOptions, TrainOptions, fair_threads};
+use gradwire::{Error, ErrorKind, Result};
 
 use crate::launch::{self, Failure};
 
@@ -193,9 +194,9 @@ pub enum Subject {
 #[derive(Args)]
 #[command(next_help_heading = "Group")]
 pub struct Group {
-    /// The number of processes to start
-    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
-    pub ranks: usize,
+    /// The number of processes to start [default: 1, or the group of torchrun, mpirun or srun]
+    #[arg(long, global = true, value_name = "N")]
+    pub ranks: Option<usize>,
     /// Each rank's threads [default: a fair share of the cores]
     #[arg(long, global = true, value_name = "N")]
     pub threads: Option<usize>,
@@ -207,10 +208,10 @@ pub struct Group {
     pub dtype: Precision,
     /// How an all-reduce moves its data: auto, ring, tree or one-shot
     #[arg(long, global = true, value_name = "NAME", default_value_t = Algorithm::Auto)]
-    algorithm: Algorithm,
-    /// What carries data between ranks: both are shared memory
-    #[arg(long, global = true, value_name = "NAME", value_parser = ["auto", "shm"], default_value = "auto")]
-    transport: String,
+    pub algorithm: Algorithm,
+    /// What carries data between ranks: auto, shm, peer (GPUs), nccl (GPUs) or mpi
+    #[arg(long, global = true, value_name = "NAME", default_value_t = Transport::Auto)]
+    pub transport: Transport,
     /// How long to wait for a rank that is alive but late [default: 600]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
@@ -220,32 +221,48 @@ pub struct Group {
 }
 
 impl Group {
-    /// Opens a model that every rank can read for itself.
-    pub fn model(&self, path: &Path) -> Result<Model, Failure> {
+    pub fn config(&self) -> Config {
+        let mut config = Config::default();
+        (config.algorithm, config.transport) = (self.algorithm, self.transport);
+        config.timeout = self.timeout.unwrap_or(config.timeout);
+        config
+    }
+
+    /// Runs `job` on every rank.
+    pub fn launch(&self, job: impl FnOnce(&mut Communicator) -> Result<()>) -> Result<(), Failure> {
+        launch::run(self.ranks, &self.config(), job)
+    }
+
+    /// Opens a model that every rank can read for itself. Inside a job, a host that lacks the file
+    /// can tell the others so.
+    pub fn model(&self, path: &Path) -> Result<Model> {
         let is_stream = path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
-        if self.ranks > 1 && (is_stream || path == Path::new("/dev/stdin")) {
+        let is_shared = self.ranks > Some(1) || launch::outside_rank().is_some();
+        if is_shared && (is_stream || path == Path::new("/dev/stdin")) {
             let message = format!(
                 "{}: ranks cannot share a pipe or standard input; save the model to a file",
                 path.display()
             );
-            return Err(Failure { status: 2, message });
+            return Err(Error::new(ErrorKind::Input, message));
         }
-        Ok(Model::open(path)?)
+        Model::open(path)
     }
 
-    /// Runs `job` on every rank.
-    pub fn launch(
-        &self,
-        job: impl FnOnce(&mut Communicator) -> gradwire::Result<()>,
-    ) -> Result<(), Failure> {
-        let mut config = Config::default();
-        config.algorithm = self.algorithm;
-        config.timeout = self.timeout.unwrap_or(config.timeout);
-        launch::run(self.ranks, &config, job)
+    /// This rank's threads. Every rank calls this.
+    pub fn threads(&self, comm: &mut Communicator) -> Result<usize> {
+        fair_threads(comm).map(|fair| self.threads.unwrap_or(fair))
+    }
+
+    /// This rank's GPU, attached to `comm`, or none for the CPU. Every rank calls this.
+    #[cfg(feature = "cuda")]
+    pub fn gpu(&self, comm: &mut Communicator) -> Result<Option<gradwire::cuda::Device>> {
+        let Device::Cuda(ordinal) = self.device.resolve(comm)? else { return Ok(None) };
+        let gpu = gradwire::cuda::Device::open(ordinal)?;
+        comm.attach(&gpu).map(|()| Some(gpu))
     }
 }
 
-fn list<T: FromStr, const N: usize>(text: &str) -> Result<[T; N], String> {
+pub fn list<T: FromStr, const N: usize>(text: &str) -> Result<[T; N], String> {
     let numbers: Option<Vec<T>> = text.split(',').map(|part| part.trim().parse().ok()).collect();
     numbers
         .and_then(|numbers| numbers.try_into().ok())

@@ -37,25 +37,21 @@ fn main() -> ExitCode {
 
 fn run(command: Command, output: Output) -> Result<(), Failure> {
     match command {
-        Command::Train(args) => {
+        Command::Train(args) => args.group.launch(|comm| {
             let (model, options) = (args.group.model(&args.model)?, args.options());
             options.save.as_deref().map_or(Ok(()), output::check_apart)?;
-            args.group.launch(|comm| {
-                let mut reporter = Reporter::new(output, comm, options.precision);
-                reporter.generated = options.data.is_none();
-                let summary = train(&model, &options, comm, |event| reporter.event(event))?;
-                reporter.trained(&summary, options.save.as_deref())
-            })
-        }
-        Command::Predict(args) => {
+            let mut reporter = Reporter::new(output, comm, options.precision);
+            reporter.generated = options.data.is_none();
+            let summary = train(&model, &options, comm, |event| reporter.event(event))?;
+            reporter.trained(&summary, options.save.as_deref())
+        }),
+        Command::Predict(args) => args.group.launch(|comm| {
             let (model, options) = (args.group.model(&args.model)?, args.options());
             output::check_apart(&options.out)?;
-            args.group.launch(|comm| {
-                let mut reporter = Reporter::new(output, comm, options.precision);
-                let prediction = predict(&model, &options, comm, |event| reporter.event(event))?;
-                reporter.predicted(&prediction, &options.out)
-            })
-        }
+            let mut reporter = Reporter::new(output, comm, options.precision);
+            let prediction = predict(&model, &options, comm, |event| reporter.event(event))?;
+            reporter.predicted(&prediction, &options.out)
+        }),
         Command::Model { name } => Ok(output.line(Model::builtin_source(&name)?.trim_end())?),
         Command::Bench(args) => bench::run(&args, output),
         Command::Doctor(args) => doctor::run(&args, output),

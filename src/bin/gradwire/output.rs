@@ -8,7 +8,7 @@ use gradwire::{Error, ErrorKind, Result};
 use rustix::fs::{FileType, fstat, stat};
 use serde_json::{Value, json};
 
-use crate::launch::Failure;
+use crate::launch::{Failure, outside_rank};
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -51,8 +51,9 @@ impl Output {
         ExitCode::from(2)
     }
 
+    /// Under a launcher every rank says why it ends, but standard output is rank 0's alone.
     fn error_event(self, message: &str) {
-        if self.json {
+        if self.json && outside_rank().unwrap_or(0) == 0 {
             // The failure may be that standard output is closed.
             let _ = self.line(&json!({ "event": "error", "message": message }).to_string());
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gradwire::Result;
-use gradwire::comm::Communicator;
+use gradwire::comm::{Communicator, Route};
 use gradwire::train::{Evaluation, Event, Precision, Prediction, Start, Step, Summary};
 use indicatif::{
     DecimalBytes, HumanCount, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle,
@@ -82,10 +82,12 @@ impl Reporter {
 
     fn begin(&mut self, output: Output, start: &Start) -> Result<()> {
         let Start { pids, parameters, device, kernels, gpu, samples, classes, .. } = start;
+        let Route { transport, reason, .. } = &start.route;
         let mut line = json!({
             "event": "start", "pids": pids, "parameters": parameters, "device": device,
             "kernels": kernels, "dtype": self.precision.to_string(), "samples": samples,
-            "steps": start.steps,
+            "steps": start.steps, "hosts": start.hosts, "transport": transport.to_string(),
+            "transport_reason": reason,
         });
         let mut kernels = kernels.clone();
         if let Some(gpu) = gpu {
@@ -98,6 +100,10 @@ impl Reporter {
             count(*samples as u64, if self.generated { "generated sample" } else { "sample" }),
             count(pids.len() as u64, "rank")
         );
+        if pids.len() > 1 {
+            let hosts = count(start.hosts as u64, "host");
+            text += &format!("\ntransport: {transport}, on {hosts}: {}", printable(reason));
+        }
         if !classes.is_empty() {
             let more = if classes.len() > CLASSES_SHOWN { ", ..." } else { "" };
             let names = printable(&classes[..classes.len().min(CLASSES_SHOWN)].join(", "));

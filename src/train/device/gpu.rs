@@ -2,8 +2,8 @@
 
 use super::{Precision, Work};
 use crate::Result;
-use crate::backend::Backend;
 use crate::backend::cuda::backend::Cuda;
+use crate::backend::{Backend, Stream};
 use crate::comm::{Communicator, Reduction};
 pub(super) use crate::cuda::Device;
 use crate::nn::{Blueprint, Exchange, Rank};
@@ -12,6 +12,10 @@ use crate::train::Observer;
 
 pub(super) fn count() -> Result<usize> {
     Device::count()
+}
+
+pub(super) fn uuid(number: usize) -> Result<u128> {
+    Device::uuid_of(number)
 }
 
 pub(super) fn open(number: usize) -> Result<Device> {
@@ -36,11 +40,15 @@ pub(super) fn run<W: Work>(
     }
 }
 
-/// Ranks sum through the host's memory, so the host waits for each bucket.
 impl<F: Float> Exchange for Cuda<F> {
     /// A lone rank has nothing to send, and updates every parameter in one launch.
     fn bucket_len(comm: &Communicator) -> usize {
         if comm.size() == 1 { usize::MAX } else { Blueprint::BUCKET_LEN }
+    }
+
+    fn connect(&mut self, comm: &mut Communicator) -> Result<()> {
+        // A lone rank's communicator stays free for another GPU.
+        if comm.size() == 1 { Ok(()) } else { comm.attach(self.device()) }
     }
 
     fn alloc_shared<T: Element>(
@@ -59,6 +67,6 @@ impl<F: Float> Exchange for Cuda<F> {
         if comm.size() == 1 {
             return Ok(());
         }
-        self.change_on_host(data, |piece| comm.all_reduce(piece, Reduction::Sum))
+        comm.on(self.stream(Stream::Exchange)).all_reduce(data, Reduction::Sum)
     }
 }

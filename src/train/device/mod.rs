@@ -2,15 +2,16 @@
 
 #[cfg_attr(not(feature = "cuda"), path = "no_gpu.rs")]
 mod gpu;
+mod seat;
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Event, Observer, default_threads};
-use crate::comm::{Communicator, Reduction};
+use super::terms::Terms;
+use super::{Observer, fair_threads};
+use crate::comm::Communicator;
 use crate::error::ensure;
 use crate::nn::{Exchange, Rank};
-use crate::sys::library::has_nvidia_driver;
 use crate::{Cpu, Error, Result};
 
 /// Where a model runs. It parses and displays as `--device` spells it.
@@ -23,8 +24,9 @@ pub enum Device {
     /// This host's processor.
     #[default]
     Cpu,
-    /// NVIDIA GPUs: the one of this number for rank 0, and the following ones for the other ranks.
-    /// It needs the feature `cuda`.
+    /// NVIDIA GPUs: the one of this number for each host's first rank, and the following ones for
+    /// its other ranks. A rank that sees only one GPU takes that. Two ranks on one GPU are refused,
+    /// unless the variable `GRADWIRE_SHARE_GPU` is 1. It needs the feature `cuda`.
     Cuda(usize),
 }
 
@@ -46,6 +48,9 @@ pub enum Precision {
 pub(super) trait Work {
     type Output;
 
+    /// What every rank must have been asked alike.
+    fn terms(&self) -> Result<Terms>;
+
     fn run<B: Exchange>(
         self,
         rank: &mut Rank<'_, B>,
@@ -63,12 +68,17 @@ pub(super) fn run<W: Work>(
     observe: &mut Observer<'_>,
 ) -> Result<W::Output> {
     let attempt = || {
-        if let Some(gpu) = device.open(comm, observe)? {
+        let mut terms = work.terms()?;
+        terms.add("--device", device.kind());
+        terms.add("--dtype", precision);
+        terms.add("--transport", comm.asked_transport());
+        terms.agree(comm)?;
+        if let Some(gpu) = seat::open(device, comm, observe)? {
             return gpu::run(gpu, precision, comm, work, observe);
         }
         precision.check_on_cpu()?;
-        let cpu = Cpu::new(threads.unwrap_or_else(|| default_threads(comm.size())))?;
-        work.run(&mut Rank::new(cpu, comm)?, observe)
+        let fair = fair_threads(comm)?;
+        work.run(&mut Rank::new(Cpu::new(threads.unwrap_or(fair))?, comm)?, observe)
     };
     attempt().inspect_err(|error| comm.abort(error))
 }
@@ -76,64 +86,18 @@ pub(super) fn run<W: Work>(
 impl Device {
     /// Where this rank would run: `Cpu`, or `Cuda` with its own GPU's number. Every rank calls this.
     pub fn resolve(self, comm: &mut Communicator) -> Result<Self> {
-        let gpu = self.open(comm, &mut |_| Ok(()))?;
+        let gpu = seat::open(self, comm, &mut |_| Ok(()))?;
         Ok(gpu.map_or(Self::Cpu, |gpu| Self::Cuda(gpu.ordinal())))
     }
 
-    /// This rank's GPU, or none for the CPU.
-    fn open(
-        self,
-        comm: &mut Communicator,
-        observe: &mut Observer<'_>,
-    ) -> Result<Option<gpu::Device>> {
-        let opened = match self {
-            Self::Cpu => return Ok(None),
-            Self::Cuda(first) => {
-                let opened = gpu::count().and_then(|count| {
-                    check_enough(count, first, comm.size())?;
-                    gpu::open(first.saturating_add(comm.rank()))
-                });
-                return opened.map(Some).map_err(with_way_out);
-            }
-            Self::Auto if !has_nvidia_driver() => return Ok(None),
-            Self::Auto => match gpu::count() {
-                Ok(0) => return Ok(None),
-                Ok(count) => {
-                    check_enough(count, 0, comm.size()).map_err(with_way_out)?;
-                    gpu::open(comm.rank())
-                }
-                Err(error) => Err(error),
-            },
-        };
-        // Replicas stay alike only if every rank runs the same kernels.
-        let mut all_opened = [u32::from(opened.is_ok())];
-        comm.all_reduce(&mut all_opened, Reduction::Min)?;
-        let why = match opened {
-            Ok(gpu) if all_opened == [1] => return Ok(Some(gpu)),
-            Ok(_) => "another rank cannot use its GPU; --device cuda tells why".to_owned(),
-            Err(error) => error.to_string(),
-        };
-        let warning = format!("running on the CPU, though there is an NVIDIA driver: {why}");
-        observe(Event::Warning(&warning)).map(|()| None)
+    /// Without its number, which may differ between hosts.
+    fn kind(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Cpu => "cpu",
+            Self::Cuda(_) => "cuda",
+        }
     }
-}
-
-/// Refuses more ranks than GPUs. A wrong number for the first is left to the opening to explain.
-fn check_enough(count: usize, first: usize, ranks: usize) -> Result<()> {
-    let usable = count.saturating_sub(first);
-    ensure!(
-        usable == 0 || ranks <= usable,
-        "{ranks} ranks need a GPU each, but this host has {usable} from cuda:{first} on; use \
-         --ranks {usable}"
-    );
-    Ok(())
-}
-
-/// Adds the cure that every failure to get a GPU has.
-fn with_way_out(error: Error) -> Error {
-    let message = error.to_string();
-    let cure = if message.ends_with("the CPU") { " with" } else { "; or use" };
-    Error::new(error.kind(), format!("{message}{cure} --device cpu"))
 }
 
 impl Precision {

@@ -17,6 +17,10 @@ pub(super) fn count() -> Result<usize> {
     Err(not_built())
 }
 
+pub(super) fn uuid(_: usize) -> Result<u128> {
+    Err(not_built())
+}
+
 pub(super) fn open(_: usize) -> Result<Device> {
     Err(not_built())
 }

@@ -3,19 +3,17 @@
 mod ports;
 
 use std::marker::PhantomData;
-use std::mem;
 use std::ops::Range;
 use std::time::Duration;
 
 use self::ports::{DEPTH, Inlet, Outlet};
+use super::optimizer;
 use crate::Result;
 use crate::backend::{self, Backend, Description, Labels};
 use crate::cuda::{Buffer, Device, Event, Gpu, Stream, Targets, Update, View, ViewMut};
 use crate::ops::{Activation, Conv2d, Gradients, Linear, Objective, Optimizer, Parameters, Saved};
 use crate::tensor::{Element, Float};
 
-/// The bytes that visit the host at once: enough to hide a copy's latency.
-const PIECE_BYTES: usize = 4 << 20;
 /// Why a slice cannot fail.
 const IN_BOUNDS: &str = "the trainer's ranges lie within the buffers that it made for them";
 
@@ -24,8 +22,6 @@ pub(crate) struct Cuda<F> {
     gpu: Gpu,
     exchange: Stream,
     upload: Stream,
-    /// For [`Self::change_on_host`], in words that are aligned for any element.
-    piece: Vec<u64>,
     activations: PhantomData<F>,
 }
 
@@ -36,29 +32,14 @@ impl<F: Float> Cuda<F> {
         gpu.supports::<F>()?;
         gpu.set_tf32(tf32)?;
         let (exchange, upload) = (device.stream()?, device.stream()?);
-        Ok(Self { gpu, exchange, upload, piece: Vec::new(), activations: PhantomData })
+        Ok(Self { gpu, exchange, upload, activations: PhantomData })
     }
 
-    /// Waits for the exchange stream, and lets `change` rewrite each piece of `data` on the host.
-    pub fn change_on_host<T: Element>(
-        &mut self,
-        mut data: ViewMut<'_, T>,
-        mut change: impl FnMut(&mut [T]) -> Result<()>,
-    ) -> Result<()> {
-        self.piece.resize(PIECE_BYTES / size_of::<u64>(), 0);
-        let room: &mut [T] = bytemuck::cast_slice_mut(&mut self.piece);
-        let (len, piece_len, stream) = (data.len(), room.len(), &mut self.exchange);
-        for start in (0..len).step_by(piece_len) {
-            let view = data.reborrow().slice(start..len.min(start + piece_len))?;
-            let piece = &mut room[..view.len()];
-            stream.download(view.as_view(), piece)?;
-            change(piece)?;
-            stream.upload(piece, view)?;
-        }
-        Ok(())
+    pub fn device(&self) -> &Device {
+        self.gpu.device()
     }
 
-    fn stream(&mut self, stream: backend::Stream) -> &mut Stream {
+    pub fn stream(&mut self, stream: backend::Stream) -> &mut Stream {
         match stream {
             backend::Stream::Compute => self.gpu.stream(),
             backend::Stream::Exchange => &mut self.exchange,
@@ -283,10 +264,6 @@ impl<F: Float> Backend for Cuda<F> {
         gradients: View<'_, f32>,
         state: ViewMut<'_, f32>,
     ) -> Result<()> {
-        // A second `Gpu` would hold scratch memory that updates never use.
-        mem::swap(self.gpu.stream(), &mut self.exchange);
-        let queued = self.gpu.update(op, pace, [Update::new(weights, gradients, state)]);
-        mem::swap(self.gpu.stream(), &mut self.exchange);
-        queued
+        optimizer::queue(&mut self.exchange, op, pace, [Update::new(weights, gradients, state)])
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use gradwire::comm::{Communicator, Reduction};
 use gradwire::ops::{Conv2d, Gemm, Gradients, Parameters};
-use gradwire::train::{Device, default_threads};
+use gradwire::train::Device;
 use gradwire::{Cpu, Error, ErrorKind, Result};
 use serde_json::{Value, json};
 
@@ -26,7 +26,6 @@ const RUNS: (u64, u64) = (9, 10_001);
 
 pub fn run(args: &Bench, output: Output) -> Result<(), Failure> {
     let group = &args.group;
-    let threads = group.threads.unwrap_or(default_threads(group.ranks));
     let work = match &args.subject {
         Subject::Gemm { shape } => Work::gemm(*shape)?,
         Subject::Conv { model, batch } => Work::conv(group.model(model)?.convolutions(*batch)?)?,
@@ -42,6 +41,7 @@ pub fn run(args: &Bench, output: Output) -> Result<(), Failure> {
         Device::Cuda(ordinal) => gpu::run(comm, ordinal, group.dtype, &work),
         _ => {
             group.dtype.check_on_cpu()?;
+            let threads = group.threads(comm)?;
             let cpu = &mut Cpu::new(threads)?;
             let ms = match &work {
                 Work::Gemm(op, shape) => gemm(comm, cpu, op, *shape),

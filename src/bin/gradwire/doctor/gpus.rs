@@ -29,7 +29,7 @@ impl Visit<'_> {
 
         let group = &self.args.group;
         let (first, wanted) = match group.device {
-            Device::Cuda(first) => (first, group.ranks),
+            Device::Cuda(first) => (first, group.ranks.unwrap_or(1)),
             _ => (0, count),
         };
         let mut subjects = Vec::new();

@@ -1,12 +1,14 @@
-//! `--ranks N`: one process supervises N copies of itself, and reports why they ended.
+//! Forming the group. With `--ranks N`, one process supervises N copies of itself, and reports why
+//! they ended. Under torchrun, mpirun or srun, each process joins the launcher's group.
 
 mod outcome;
+mod outside;
 mod rank;
 mod signals;
 mod supervisor;
 
 use gradwire::ErrorKind;
-use gradwire::comm::{self, Communicator};
+use gradwire::comm::{self, Communicator, Launcher};
 
 pub use signals::handle_signals;
 
@@ -38,15 +40,33 @@ pub fn is_rank() -> bool {
     std::env::var_os(RANK_VARIABLE).is_some()
 }
 
-/// Runs `job` on `ranks` ranks, and returns the root cause if any fails.
+/// The launcher that started this process as one of several. One that starts a single process
+/// only lends it a host, on which `--ranks` works as ever.
+fn launcher() -> gradwire::Result<Option<Launcher>> {
+    if is_rank() {
+        return Ok(None);
+    }
+    Ok(Launcher::detect()?.filter(|launcher| launcher.size() > 1))
+}
+
+/// This process's rank in the group of torchrun, mpirun or srun, if it is in one.
+pub fn outside_rank() -> Option<usize> {
+    launcher().ok().flatten().map(|launcher| launcher.rank())
+}
+
+/// Runs `job` on every rank, and returns the root cause if any fails.
 ///
-/// A single rank runs here. For more, this process starts copies of itself with the same
-/// arguments, which must reach this same call. In those it returns only on success.
+/// A single rank runs here, and so does a launcher's. For more, this process starts copies of itself
+/// with the same arguments, which must reach this same call. In those it returns only on success.
 pub fn run(
-    ranks: usize,
+    ranks: Option<usize>,
     config: &comm::Config,
     job: impl FnOnce(&mut Communicator) -> gradwire::Result<()>,
 ) -> Result<(), Failure> {
+    if let Some(launcher) = launcher()? {
+        return outside::run(&launcher, ranks, config, job);
+    }
+    let ranks = ranks.unwrap_or(1);
     if !(1..=comm::MAX_RANKS).contains(&ranks) {
         let message = format!("--ranks must be from 1 to {}, not {ranks}", comm::MAX_RANKS);
         return Err(Failure { status: 2, message });

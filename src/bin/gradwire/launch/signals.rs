@@ -10,6 +10,8 @@ use super::Failure;
 
 /// How long the last message may take, since its reader may have stopped reading.
 const REPORT_LIMIT: Duration = Duration::from_secs(3);
+/// A launcher signals every rank once one has failed. They get this long to learn the real cause.
+const LAUNCHER_GRACE: Duration = Duration::from_millis(500);
 
 struct State {
     /// Whether the main thread has ranks to end first, and will return the failure itself.
@@ -35,6 +37,9 @@ pub fn handle_signals(report: impl FnOnce(&Failure) + Send + 'static) -> Result<
     let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(failed)?;
     let watch = move || {
         let Some(signal) = signals.forever().next() else { return };
+        if super::outside_rank().is_some() {
+            std::thread::sleep(LAUNCHER_GRACE);
+        }
         let deferred = {
             let mut state = state();
             state.signal = Some(signal);

@@ -1,0 +1,40 @@
+//! Small exchanges between the ranks' hosts, which need no transport for bulk data.
+
+use bytemuck::Pod;
+
+use crate::Result;
+use crate::comm::Communicator;
+use crate::tensor::Element;
+
+/// The bytes in one call, which the control link between hosts can carry without MPI.
+const PIECE_BYTES: usize = 512 << 10;
+
+/// Every rank's value, in order of rank.
+pub(super) fn gather<T: Pod>(comm: &mut Communicator, value: T) -> Result<Vec<T>> {
+    let (mut values, counts) = (vec![value; comm.size()], vec![size_of::<T>(); comm.size()]);
+    comm.all_gather(bytemuck::bytes_of(&value), bytemuck::cast_slice_mut(&mut values), &counts)?;
+    Ok(values)
+}
+
+/// Lays every rank's `own`, of any length, end to end in `all`.
+pub(super) fn concatenate<T: Element>(
+    comm: &mut Communicator,
+    mut own: &[T],
+    all: &mut Vec<T>,
+) -> Result<()> {
+    let mut left: Vec<_> =
+        gather(comm, own.len() as u64)?.iter().map(|&len| len as usize).collect();
+    all.resize(left.iter().sum(), T::zeroed());
+    let mut counts = vec![0; comm.size()];
+    for piece in all.chunks_mut(PIECE_BYTES / size_of::<T>()) {
+        let mut room = piece.len();
+        for (count, left) in counts.iter_mut().zip(&mut left) {
+            *count = room.min(*left);
+            (room, *left) = (room - *count, *left - *count);
+        }
+        let (now, later) = own.split_at(counts[comm.rank()]);
+        comm.all_gather(now, piece, &counts)?;
+        own = later;
+    }
+    Ok(())
+}

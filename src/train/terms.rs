@@ -1,0 +1,141 @@
+//! Refusing ranks that were asked for different runs. A launcher can start each with its own flags,
+//! and each host reads its own files.
+
+use std::fmt::Display;
+
+use super::gather::{concatenate, gather};
+use super::options::Recipe;
+use super::{PredictOptions, TrainOptions};
+use crate::comm::Communicator;
+use crate::data::Dataset;
+use crate::nn::model::{LayerKind, LayerSpec};
+use crate::nn::{Model, OptimizerKind};
+use crate::ops::{Activation, Conv2d, Rule};
+use crate::{Error, Result};
+
+/// Names and values that must be the same on every rank. Paths are not among them. A term that
+/// decides which others there are comes before those.
+#[derive(Default)]
+pub(super) struct Terms(Vec<[String; 2]>);
+
+impl Terms {
+    pub fn of_training(model: &Model, options: &TrainOptions) -> Result<Self> {
+        let mut terms = Self::of_model("train", model);
+        terms.add("the model's loss", format_args!("{:?}", model.training_loss()?));
+        let TrainOptions { data, eval, init, save, settings, .. } = options;
+        for (flag, path) in [("--data", data), ("--eval", eval), ("--init", init), ("--save", save)]
+        {
+            terms.add(flag, if path.is_some() { "a path" } else { "none" });
+        }
+        let recipe = Recipe::new(&settings.or(model.settings()))?;
+        terms.add("--steps", recipe.steps.map_or("none".to_owned(), |steps| steps.to_string()));
+        terms.add("--epochs", recipe.epochs);
+        terms.add("--batch", recipe.batch);
+        terms.add("--accumulate", recipe.accumulate);
+        terms.add("--seed", recipe.seed);
+        terms.add("--no-shuffle", !recipe.shuffle);
+        terms.add("--lr", recipe.lr);
+        terms.add_optimizer(recipe.optimizer.0);
+        Ok(terms)
+    }
+
+    pub fn of_prediction(model: &Model, options: &PredictOptions) -> Result<Self> {
+        let mut terms = Self::of_model("predict", model);
+        terms.add("--batch", options.batch_for(model)?);
+        Ok(terms)
+    }
+
+    pub fn of_data(data: &Dataset, held_out: Option<&Dataset>) -> Self {
+        let mut terms = Self::default();
+        terms.add("the number of samples", data.len());
+        terms.add("the number of evaluation samples", held_out.map_or(0, Dataset::len));
+        let classes = data.class_names().unwrap_or_default();
+        terms.add("the number of class names", classes.len());
+        for (number, name) in classes.iter().enumerate() {
+            terms.add(format_args!("the name of class {number}"), format_args!("{name:?}"));
+        }
+        terms
+    }
+
+    fn of_model(command: &str, model: &Model) -> Self {
+        let mut terms = Self::default();
+        terms.add("the command", command);
+        terms.add("the model's input", model.input);
+        terms.add("the model's number of layers", model.layers.len());
+        for (position, layer) in model.layers.iter().enumerate() {
+            // Initial weights are drawn by name.
+            terms.add(format_args!("the name of the model's layer {position}"), &layer.name);
+            terms.add(format_args!("the model's layer {:?}", layer.name), describe(layer));
+        }
+        terms
+    }
+
+    fn add_optimizer(&mut self, rule: Rule) {
+        match rule {
+            Rule::Adam(adam) | Rule::AdamW(adam) => {
+                let coupled = matches!(rule, Rule::Adam(_));
+                let kind = if coupled { OptimizerKind::Adam } else { OptimizerKind::AdamW };
+                self.add("--optimizer", kind);
+                self.add("--betas", format_args!("{},{}", adam.betas[0], adam.betas[1]));
+                self.add("--eps", adam.eps);
+                self.add("--weight-decay", adam.weight_decay);
+            }
+            Rule::Sgd(sgd) => {
+                self.add("--optimizer", OptimizerKind::Sgd);
+                self.add("--momentum", sgd.momentum);
+                self.add("--weight-decay", sgd.weight_decay);
+            }
+        }
+    }
+
+    pub fn add(&mut self, name: impl Display, value: impl Display) {
+        self.0.push([name.to_string(), value.to_string()]);
+    }
+
+    /// Every rank calls this, and all get the same error, which names the first difference.
+    pub fn agree(&self, comm: &mut Communicator) -> Result<()> {
+        let text = serde_json::Value::from_iter(self.0.iter().map(|term| &term[..])).to_string();
+        let mut checksum = flate2::Crc::new();
+        checksum.update(text.as_bytes());
+        let checksums = gather(comm, checksum.sum())?;
+        let Some(other) = checksums.iter().position(|&sum| sum != checksums[0]) else {
+            return Ok(());
+        };
+        let mut terms_of = |rank| -> Result<Vec<[String; 2]>> {
+            let (own, mut heard) = (if rank == comm.rank() { &text } else { "" }, Vec::new());
+            concatenate(comm, own.as_bytes(), &mut heard)?;
+            Ok(serde_json::from_slice(&heard).unwrap_or_default())
+        };
+        let mut pairs = terms_of(0)?.into_iter().zip(terms_of(other)?);
+        let difference = match pairs.find(|(first, second)| first != second) {
+            Some(([name, first], [_, second])) => {
+                format!("{name}: rank 0 has {first}, but rank {other} has {second}")
+            }
+            None => format!("their settings: rank {other} has others than rank 0"),
+        };
+        Err(Error::input(format!(
+            "ranks differ in {difference}; give every rank the same flags and the same files"
+        )))
+    }
+}
+
+/// Everything that decides what a layer computes, in the words of a model file.
+fn describe(layer: &LayerSpec) -> String {
+    match layer.kind {
+        LayerKind::Conv2d { op, bias } => {
+            let Conv2d { out_channels, kernel, stride, padding, dilation, groups, .. } = op;
+            format!(
+                "conv2d (out_channels {out_channels}, kernel_size {kernel:?}, stride {stride:?}, \
+                 padding {padding:?}, dilation {dilation:?}, groups {groups}, bias {bias})"
+            )
+        }
+        LayerKind::Linear { op, bias } => {
+            format!("linear (out_features {}, bias {bias})", op.out_features)
+        }
+        LayerKind::Activation(Activation::LeakyRelu(slope)) => {
+            format!("leaky_relu (negative_slope {slope})")
+        }
+        LayerKind::Activation(other) => format!("{other:?}").to_lowercase(),
+        LayerKind::Flatten => "flatten".to_owned(),
+    }
+}
