@@ -18,7 +18,7 @@ template <class Piece, class Each> DEVICE void for_pieces(uint32_t bytes, Each e
 
 // The first `bytes` of a unit, and then zeros.
 DEVICE uint4 load_unit(uint64_t address, uint32_t bytes) {
-    if (bytes == UNIT && address % UNIT == 0) return *global<const uint4>(address);
+    if (bytes == UNIT && address % UNIT == 0) return ptx::load_global(address);
     uint32_t words[4] = {};
     if ((address | bytes) % 4 == 0)
         for_pieces<uint32_t>(bytes, [&](uint32_t i) { words[i] = global<uint32_t>(address)[i]; });

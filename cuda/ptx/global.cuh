@@ -23,6 +23,15 @@ DEVICE void store_global(uint64_t address, uint4 bits) {
                  : "memory");
 }
 
+DEVICE uint4 load_global(uint64_t address) {
+    uint4 bits;
+    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "l"(address)
+                 : "memory");
+    return bits;
+}
+
 // Goes past the multiprocessor's cache, which has no use for bytes that are read once.
 DEVICE uint4 load_volatile(uint64_t address) {
     uint4 bits;

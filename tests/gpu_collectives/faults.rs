@@ -1,0 +1,194 @@
+//! A rank that is lost, late or at odds with the rest is an error on every rank, and never a hang.
+//!
+//! The simulator fails any process that leaves a kernel spinning, or frees memory under a peer.
+
+use std::time::{Duration, Instant};
+
+use gradwire::comm::{Algorithm, Communicator, Config, Reduction, Transport};
+use gradwire::cuda::Device;
+use gradwire::{Error, ErrorKind};
+use rustix::process::{Signal, getpid, kill_process};
+
+use crate::checks::Array;
+use crate::job::{Job, Rank, Way};
+use crate::{ALGORITHMS, assert_mentions};
+
+/// Enough that a simulated GPU is still at work when its process gets a signal.
+const LONG: usize = 8 << 20;
+
+/// The victim signals itself once a call is queued. The others return the error that ends their
+/// calls, whether it came from waiting for the GPU, and how long it took.
+fn lose_a_rank(rank: &mut Rank, victim: usize, signal: Signal) -> (Error, bool, Duration) {
+    let mut data = rank.device.zeros::<f32>(LONG).unwrap();
+    let mut reduce = |rank: &mut Rank| {
+        rank.comm.on(&mut rank.stream).all_reduce(data.view_mut(), Reduction::Sum)
+    };
+    let first = reduce(rank);
+    if rank.comm.rank() == victim {
+        kill_process(getpid(), signal).unwrap();
+    }
+    let lost = Instant::now();
+    let waited = first.map(|()| rank.stream.synchronize());
+    let (error, on_gpu) = match waited {
+        Ok(Err(error)) => (error, true),
+        Ok(Ok(())) => (reduce(rank).unwrap_err(), false),
+        Err(error) => (error, false),
+    };
+    let took = lost.elapsed();
+    assert_eq!(error.kind(), ErrorKind::Peer, "{error}");
+    // The failure stays.
+    assert!(reduce(rank).is_err() && rank.comm.barrier().is_err());
+    (error, on_gpu, took)
+}
+
+fn kill_in_mid_call(way: Way, algorithm: Algorithm, victim: usize) {
+    let mut job = Job::over(way, 3, &[]);
+    job.config.algorithm = algorithm;
+    let body = |rank: &mut Rank| {
+        let (error, on_gpu, took) = lose_a_rank(rank, victim, Signal::KILL);
+        assert_mentions(&error, &[&format!("rank {victim} (pid "), "died"]);
+        assert!(took < Duration::from_secs(5), "{took:?}");
+        assert!(on_gpu || matches!(way, Way::Copies | Way::Nccl));
+        // The GPU works again once the communicator is gone.
+        rank.comm = Communicator::single();
+        Array::new(rank, &[3.0_f32]).check(rank, &[3.0], "after the failure");
+    };
+    job.supervise(body, |ranks| ranks.finish(Some(victim)));
+}
+
+#[test]
+fn a_rank_killed_in_mid_call_is_named_by_every_algorithm() {
+    for (victim, algorithm) in ALGORITHMS.into_iter().enumerate() {
+        kill_in_mid_call(Way::Peer, algorithm, victim);
+    }
+}
+
+#[test]
+fn a_rank_killed_in_mid_call_is_named_on_every_fallback() {
+    for way in [Way::Pinned, Way::Nccl, Way::Copies] {
+        kill_in_mid_call(way, Algorithm::Ring, 1);
+    }
+}
+
+fn stop_in_mid_call(way: Way) {
+    let mut job = Job::over(way, 3, &[]);
+    (job.config.algorithm, job.config.timeout) = (Algorithm::Ring, Duration::from_secs(4));
+    let body = |rank: &mut Rank| {
+        let (error, _, took) = lose_a_rank(rank, 2, Signal::STOP);
+        // One rank waits only for the other survivor, and must still name the right one.
+        assert_mentions(&error, &["timed out after 4s waiting for rank 2 to"]);
+        assert!(took > Duration::from_secs(3), "{took:?}");
+    };
+    job.supervise(body, |ranks| ranks.finish(Some(2)));
+}
+
+#[test]
+fn a_stopped_rank_is_named_at_the_timeout() {
+    stop_in_mid_call(Way::Peer);
+}
+
+#[test]
+fn a_stopped_rank_is_named_at_the_timeout_under_nccl() {
+    stop_in_mid_call(Way::Nccl);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_stopped_rank_is_named_at_the_timeout_through_the_host() {
+    stop_in_mid_call(Way::Pinned);
+    stop_in_mid_call(Way::Copies);
+}
+
+#[test]
+fn a_drop_ends_the_kernels_that_wait_for_a_dead_rank() {
+    let body = |rank: &mut Rank| {
+        let mut data = rank.device.zeros::<f32>(LONG).unwrap();
+        for _ in 0..3 {
+            rank.comm.on(&mut rank.stream).all_reduce(data.view_mut(), Reduction::Sum).unwrap();
+        }
+        if rank.comm.rank() == 1 {
+            kill_process(getpid(), Signal::KILL).unwrap();
+        }
+    };
+    Job::over(Way::Peer, 2, &[]).supervise(body, |ranks| ranks.finish(Some(1)));
+}
+
+#[test]
+fn a_rank_that_has_finished_may_leave_first() {
+    Job::over(Way::Peer, 3, &["--delays", "7"]).run(|rank| {
+        let values = [rank.comm.rank() as f32; 50_021];
+        let mut data = Array::new(rank, &values);
+        rank.comm.on(&mut rank.stream).broadcast(data.view_mut(), 0).unwrap();
+        if rank.comm.rank() > 0 {
+            std::thread::sleep(Duration::from_millis(1500));
+            data.check(rank, &[0.0; 50_021], "after the root left");
+        }
+    });
+}
+
+#[test]
+fn ranks_that_disagree_are_told_both_calls() {
+    for way in Way::ALL {
+        Job::over(way, 2, &[]).run(|rank| {
+            let mut data = rank.device.zeros::<f32>(5 + rank.comm.rank()).unwrap();
+            let error = rank.comm.on(&mut rank.stream).all_reduce(data.view_mut(), Reduction::Sum);
+            let words = ["rank 0 called all_reduce(5 f32", "rank 1 called all_reduce(6 f32", "GPU"];
+            assert_mentions(&error.unwrap_err(), &words);
+        });
+    }
+}
+
+#[test]
+fn a_call_on_the_host_does_not_match_one_on_the_gpu() {
+    Job::over(Way::Peer, 2, &[]).run(|rank| {
+        let mut data = rank.device.zeros::<f32>(5).unwrap();
+        let error = match rank.comm.rank() {
+            0 => rank.comm.broadcast(&mut [0.0_f32; 5], 0),
+            _ => rank.comm.on(&mut rank.stream).broadcast(data.view_mut(), 0),
+        };
+        assert_mentions(&error.unwrap_err(), &["root 0), but rank 1 called", "root 0) on a GPU"]);
+    });
+}
+
+#[test]
+fn another_gpus_memory_or_stream_is_refused() {
+    Job::over(Way::Peer, 2, &[]).run(|rank| {
+        let mut data = Device::open(0).unwrap().zeros::<f32>(5).unwrap();
+        let error = rank.comm.on(&mut rank.stream).broadcast(data.view_mut(), 0).unwrap_err();
+        assert_mentions(&error, &["the buffer belongs to GPU 0, but is used on GPU 1"]);
+    });
+    Job::over(Way::Peer, 3, &[]).run(|rank| {
+        let mut data = rank.device.zeros::<f32>(5).unwrap();
+        let mut stream = Device::open(rank.comm.rank().min(1)).unwrap().stream().unwrap();
+        let error = rank.comm.on(&mut stream).broadcast(data.view_mut(), 0).unwrap_err();
+        assert_mentions(&error, &["the stream belongs to GPU 1, but is used on GPU 2"]);
+    });
+}
+
+#[test]
+fn ranks_that_ask_for_different_transports_are_refused() {
+    let job = Job::simulated(2, &[]);
+    job.run_bare(|mut first| {
+        let mut id = gradwire::comm::UniqueId::generate().unwrap().to_string().into_bytes();
+        let mut len = [id.len() as u64];
+        first.broadcast(&mut len, 0).unwrap();
+        id.resize(len[0] as usize, 0);
+        first.broadcast(&mut id, 0).unwrap();
+        let (id, rank) = (String::from_utf8(id).unwrap().parse().unwrap(), first.rank());
+        let mut config = Config::default();
+        config.transport = [Transport::Peer, Transport::Shm][rank];
+        let joined = Communicator::join(&id, rank, 2, &config);
+        let error = joined.and_then(|mut comm| comm.attach(&Device::open(rank)?)).unwrap_err();
+        assert_mentions(&error, &["transport", "peer", "shm"]);
+    });
+}
+
+#[test]
+fn a_gpu_with_no_room_for_its_inbox_fails_every_rank() {
+    Job::simulated(2, &["--memory", "8M"]).run_bare(|mut comm| {
+        let device = Device::open(comm.rank()).unwrap();
+        let free = device.memory().unwrap().free as usize;
+        let _hog = (comm.rank() == 1).then(|| device.zeros::<u8>(free - 4096).unwrap());
+        assert_mentions(&comm.attach(&device).unwrap_err(), &["GPU 1", "out of memory"]);
+    });
+}
