@@ -72,7 +72,7 @@ fn half_precision_sums_are_rounded_once() {
         Job::over(way, 5, &[]).run(|rank| {
             for algorithm in ALGORITHMS {
                 // Each rank holds the 256 at one place, since the order of adding depends on that.
-                let value = |at| if at % 5 == rank.comm.rank() { 256.0 } else { 1.0 };
+                let value = |at: usize| if at % 5 == rank.comm.rank() { 256.0 } else { 1.0 };
                 let values: Vec<_> = (0..85).map(value).map(bf16::from_f32).collect();
                 let mut data = Array::new(rank, &values);
                 rank.comm.set_algorithm(algorithm);
