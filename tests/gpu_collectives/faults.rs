@@ -114,6 +114,25 @@ fn a_drop_ends_the_kernels_that_wait_for_a_dead_rank() {
 }
 
 #[test]
+#[allow(unsafe_code)]
+fn a_rank_that_leaves_after_its_gpu_failed_is_named() {
+    let mut job = Job::over(Way::Peer, 2, &[]);
+    job.fault = Some("no live allocation");
+    job.run(|rank| {
+        let mut data = match rank.comm.rank() {
+            0 => rank.device.zeros::<f32>(5).unwrap(),
+            // SAFETY: only a simulated GPU follows this stray address, and it checks.
+            _ => unsafe { gradwire::cuda::Buffer::from_raw(&rank.device, 4096, 5) }.unwrap(),
+        };
+        let queued = rank.comm.on(&mut rank.stream).all_reduce(data.view_mut(), Reduction::Sum);
+        let error = queued.and_then(|()| rank.stream.synchronize()).unwrap_err();
+        if rank.comm.rank() == 0 {
+            assert_mentions(&error, &["rank 1", "CUDA_ERROR_ILLEGAL_ADDRESS"]);
+        }
+    });
+}
+
+#[test]
 fn a_rank_that_has_finished_may_leave_first() {
     Job::over(Way::Peer, 3, &["--delays", "7"]).run(|rank| {
         let values = [rank.comm.rank() as f32; 50_021];

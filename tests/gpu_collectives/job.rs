@@ -73,6 +73,8 @@ pub struct Job {
     /// For `scripts/simulate`. None uses this process's driver.
     flags: Option<Vec<&'static str>>,
     way: Option<Way>,
+    /// Words in the fault that the simulator must report, if it must.
+    pub fault: Option<&'static str>,
 }
 
 impl Job {
@@ -89,7 +91,7 @@ impl Job {
     pub fn on_this_driver(ranks: usize) -> Self {
         let mut config = Config::default();
         config.timeout = Duration::from_secs(120);
-        Self { ranks, config, flags: None, way: None }
+        Self { ranks, config, flags: None, way: None, fault: None }
     }
 
     pub fn asking_for(mut self, transport: Transport) -> Self {
@@ -158,12 +160,21 @@ impl Job {
                     Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/simulate"));
                 command.args(["--gpus", &self.ranks.to_string()]).args(flags);
                 command.arg("--report").arg(reports.path());
-                // The simulator looks for faults only after a success.
-                command.args(["sh", "-c", &format!("\"$@\"; test $? = {DONE}"), "sh"]);
+                command.args([
+                    "sh",
+                    "-c",
+                    &format!("\"$@\"; test $? = {DONE} && echo {FINISHED}"),
+                    "sh",
+                ]);
                 let output = self.only_this_job(command.arg(env::current_exe().unwrap())).output();
                 let output = output.unwrap();
                 let errors = String::from_utf8_lossy(&output.stderr);
-                assert!(output.status.success(), "{self:?} failed:\n{errors}");
+                let finished = String::from_utf8_lossy(&output.stdout).contains(FINISHED);
+                let as_expected = match self.fault {
+                    Some(words) => errors.contains(words),
+                    None => output.status.success(),
+                };
+                assert!(finished && as_expected, "{self:?} failed:\n{errors}");
             }
         }
     }
@@ -176,6 +187,7 @@ impl Job {
 
 /// The status of a copy that found its job and ran it. One that found none would give 0.
 const DONE: i32 = 42;
+const FINISHED: &str = "all ranks have finished";
 
 /// The processes of one group, which are killed if the test fails.
 pub struct Ranks(pub Vec<Child>);

@@ -115,10 +115,8 @@ impl Communicator {
 
     fn open_lane(&mut self, device: &Device) -> Result<Lane> {
         let choose::Choice { engine, route, peer_faults } = choose::choose(self, device)?;
-        let watchdog = match engine.as_ref().and_then(|engine| engine.watched()) {
-            Some(work) => Some(Watchdog::start(work, self.sentry()?, self.config.timeout, device)?),
-            None => None,
-        };
+        let work = engine.as_ref().and_then(|engine| engine.watched());
+        let watchdog = work.map(|work| Watchdog::start(work, self, device)).transpose()?;
         let device = device.clone();
         Ok(Lane { device, route, peer_faults, sent_bytes: 0, engine, _watchdog: watchdog })
     }

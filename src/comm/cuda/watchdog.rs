@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use super::engine::{Stall, Watched};
 use crate::backend::cuda::driver::Alarm;
+use crate::comm::Communicator;
 use crate::comm::shm::{Sentry, Watch, timeout_error};
 use crate::cuda::Device;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How often it looks.
 pub(super) const TICK: Duration = Duration::from_millis(50);
@@ -19,15 +20,14 @@ pub(super) struct Watchdog {
     stop: Sender<()>,
     thread: Option<JoinHandle<()>>,
     _alarm: Arc<Alarm>,
+    sentry: Sentry,
+    device: Device,
+    rank: usize,
 }
 
 impl Watchdog {
-    pub fn start(
-        work: Arc<dyn Watched>,
-        sentry: Sentry,
-        timeout: Duration,
-        device: &Device,
-    ) -> Result<Self> {
+    pub fn start(work: Arc<dyn Watched>, comm: &mut Communicator, device: &Device) -> Result<Self> {
+        let (sentry, timeout) = (comm.sentry()?, comm.config.timeout);
         let alarm: Arc<Alarm> = {
             let (work, sentry) = (Arc::clone(&work), sentry.clone());
             Arc::new(move || if work.has_abandoned() { sentry.check() } else { Ok(()) })
@@ -47,7 +47,8 @@ impl Watchdog {
         let thread = thread::Builder::new().name("gradwire-watchdog".into()).spawn(watch);
         let thread =
             thread.map_err(|error| Error::runtime(format!("cannot start a thread: {error}")))?;
-        Ok(Self { stop, thread: Some(thread), _alarm: alarm })
+        let (sentry, device, rank) = (comm.sentry()?, device.clone(), comm.rank());
+        Ok(Self { stop, thread: Some(thread), _alarm: alarm, sentry, device, rank })
     }
 }
 
@@ -56,6 +57,11 @@ impl Drop for Watchdog {
         // Either fails only if the thread has already ended.
         let _ = self.stop.send(());
         let _ = self.thread.take().map(JoinHandle::join);
+        // Peers take a rank that leaves to have finished its work, which a failed GPU has not.
+        if let Err(error) = self.device.stream().and_then(|mut stream| stream.flush()) {
+            let message = format!("rank {} left after its GPU failed: {error}", self.rank);
+            self.sentry.fail(&Error::new(ErrorKind::Peer, message));
+        }
     }
 }
 
