@@ -34,5 +34,5 @@ def program(source: str, *flags: str, **variables: str) -> Result:
 
 
 def output(result: Result) -> str:
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout.strip()

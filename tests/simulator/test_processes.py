@@ -173,3 +173,25 @@ def test_a_forked_child_has_no_driver_and_exits() -> None:
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), download(at))
     """
     assert output(program(source)) == "3 1"
+
+
+def test_an_importer_no_longer_counts_once_its_death_shows_at_all() -> None:
+    """A dying process loses its locks one by one, and a program may be watching the first."""
+    source = """
+        import fcntl, os
+        start()
+        # Of two files, one opened before the import and one after it, either may close first.
+        for watched in (0, 1):
+            word, other, marks = zeroed(), Process(), [os.memfd_create("mark") for _ in range(2)]
+            paths = [f"/proc/{os.getpid()}/fd/{mark}" for mark in marks]
+            mark = "fcntl.flock(os.open({!r}, os.O_RDWR), fcntl.LOCK_EX)".format
+            # Giving back a large file takes a while.
+            delay = "os.posix_fallocate(os.memfd_create('large'), 0, 64 << 20)"
+            other.do(f"import fcntl, os; start(1); {mark(paths[0])}; {delay}")
+            other.do(f"opened(Handle.from_buffer_copy({bytes(export(word))}))")
+            other.do(f"{delay}; {mark(paths[1])}")
+            other.child.kill()
+            fcntl.flock(marks[watched], fcntl.LOCK_EX)
+            print(cuda.cuMemFree_v2(c_uint64(word)))
+    """
+    assert output(program(source, "--gpus", "2")) == "0\n0"

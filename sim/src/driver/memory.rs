@@ -1,5 +1,6 @@
 //! Allocating and freeing device memory.
 
+use super::importers::has_live_importer;
 use super::report::Record;
 use super::work::Work;
 use super::{Call, Code, Driver, Error, Handle, Result};
@@ -52,7 +53,7 @@ impl Driver {
     /// Takes an allocation from the program.
     fn forget(&mut self, gpu: usize, address: u64) -> Result<()> {
         self.allocation(gpu, address)?;
-        if self.gpus[gpu].memory.is_imported(address) {
+        if has_live_importer(&self.gpus[gpu].memory, address) {
             return Err(Error::invalid(format!(
                 "{address:#x} is freed while another process still has its IPC handle open"
             )));

@@ -13,6 +13,7 @@ mod error;
 mod fatbin;
 mod gpu;
 mod host;
+mod importers;
 mod memory;
 mod module;
 mod peer;
