@@ -2,6 +2,8 @@
 //! is Linux's own.
 
 pub(crate) mod core;
+#[cfg(feature = "cuda")]
+pub(crate) mod environment;
 #[cfg(feature = "train")]
 pub(crate) mod file;
 pub(crate) mod futex;

@@ -5,6 +5,7 @@
 use super::engine::Engine;
 use super::inboxes::{Inboxes, MOST_RANKS};
 use super::kernels::Kernels;
+use super::nccl;
 use super::probe::{PeerFault, probe};
 use super::relay::Relay;
 use super::roster::Roster;
@@ -19,7 +20,7 @@ pub(super) struct Choice {
 }
 
 /// An engine and what it is, or why it cannot be had.
-type Attempt = Result<(Box<dyn Engine>, String), String>;
+pub(super) type Attempt = Result<(Box<dyn Engine>, String), String>;
 
 pub(super) fn choose(comm: &mut Communicator, device: &Device) -> Result<Choice> {
     if comm.size() == 1 {
@@ -116,9 +117,8 @@ impl Search<'_> {
         if self.peer_faults.is_none() && self.most_local_ranks() <= MOST_RANKS {
             self.probe_peers()?;
         }
-        let _distrust_peers = self.peer_faults.iter().flatten().any(PeerFault::is_silent);
-        // NCCL goes here.
-        Ok(Err("it is not built in".into()))
+        let distrust_peers = self.peer_faults.iter().flatten().any(PeerFault::is_silent);
+        nccl::open(self.comm, self.device, &self.roster, distrust_peers)
     }
 
     fn mpi(&mut self) -> Result<Attempt> {

@@ -8,6 +8,7 @@ mod choose;
 mod engine;
 mod inboxes;
 mod kernels;
+mod nccl;
 mod plan;
 mod probe;
 mod relay;
