@@ -182,7 +182,12 @@ impl Communicator {
                 return Ok(());
             }
             Host::Spanning(span) => {
-                return span.reduce_scatter(call, cast_slice(input), cast_slice_mut(output), counts);
+                return span.reduce_scatter(
+                    call,
+                    cast_slice(input),
+                    cast_slice_mut(output),
+                    counts,
+                );
             }
             Host::Shared(lane) => lane,
         };

@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use gradwire::comm::{Algorithm, Communicator, Config, MAX_RANKS, Reduction, UniqueId};
+use gradwire::comm::{Algorithm, Communicator, Config, MAX_RANKS, Reduction, Transport, UniqueId};
 use gradwire::{Error, ErrorKind, Result};
 
 use crate::{ALGORITHMS, assert_mentions, config, on_threads};
@@ -79,7 +79,8 @@ fn impossible_groups_and_names_are_refused() {
     assert_mentions(&Communicator::join(&id, 2, 2, &config).unwrap_err(), &["no rank 2"]);
     config.timeout = Duration::ZERO;
     assert_mentions(&Communicator::join(&id, 0, 2, &config).unwrap_err(), &["timeout"]);
-    for text in ["", "12", &format!("+{}", "0".repeat(31))] {
+    for text in ["", "12", &format!("+{}", "0".repeat(31)), &format!("{id}@"), &format!("{id}@a:b")]
+    {
         assert_mentions(&text.parse::<UniqueId>().unwrap_err(), &["32 hexadecimal digits"]);
     }
     assert_mentions(&"oneshot".parse::<Algorithm>().unwrap_err(), &["one-shot"]);
@@ -87,6 +88,25 @@ fn impossible_groups_and_names_are_refused() {
         ["auto", "ring", "tree", "one-shot"].map(|it| it.parse().ok()),
         ALGORITHMS.map(Some)
     );
+}
+
+#[test]
+fn a_transport_that_cannot_carry_the_hosts_data_is_refused() {
+    let mut config = Config::default();
+    for (transport, refusal) in [
+        (Transport::Auto, None),
+        (Transport::Shm, None),
+        (Transport::Peer, Some("only GPUs' data")),
+        (Transport::Nccl, Some("only GPUs' data")),
+        (Transport::Mpi, Some("with mpirun")),
+    ] {
+        config.transport = transport;
+        let outcome = Communicator::local_group(2, &config).unwrap()[0].check_bulk();
+        match refusal {
+            Some(words) => assert_mentions(&outcome.unwrap_err(), &[words]),
+            None => outcome.unwrap(),
+        }
+    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The collectives, through their public interface.
 
 mod faults;
+#[cfg(all(feature = "mpi", target_os = "linux"))]
+mod hosts;
 mod processes;
 mod resources;
 mod results;
