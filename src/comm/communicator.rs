@@ -1,6 +1,7 @@
 //! The public calls: each checks its arguments, and hands a schedule to the transport.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -31,6 +32,12 @@ pub struct Communicator {
     pub(super) config: Config,
     pub(super) host: Host,
 }
+
+/// Programs may rely on these, so no field may take one away.
+const _: () = {
+    const fn has_auto_traits<T: Send + Sync + Unpin + UnwindSafe + RefUnwindSafe>() {}
+    has_auto_traits::<Communicator>();
+};
 
 pub(super) enum Host {
     /// A group of one, with the error that ended it.

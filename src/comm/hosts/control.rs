@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -32,7 +33,8 @@ pub(super) struct Control {
 /// Ends the thread when a rank's last lane goes.
 pub(super) struct Attendant {
     pub control: Arc<Control>,
-    thread: Option<JoinHandle<()>>,
+    /// Wrapped only so that a communicator stays unwind-safe.
+    thread: AssertUnwindSafe<Option<JoinHandle<()>>>,
     pid: u32,
 }
 
@@ -46,7 +48,7 @@ impl Attendant {
             let control = Arc::new(Control { rank, ledger, changed, bell });
             let served = Arc::clone(&control);
             let thread = std::thread::Builder::new().name("gradwire-link".into());
-            let thread = Some(thread.spawn(move || served.serve(ear))?);
+            let thread = AssertUnwindSafe(Some(thread.spawn(move || served.serve(ear))?));
             std::io::Result::Ok(Self { control, thread, pid: std::process::id() })
         };
         start().map_err(|error| Error::runtime(format!("cannot start the control link: {error}")))
@@ -148,17 +150,17 @@ impl Control {
     pub fn look_round(&self, turn: Turn, watch: &mut Watch, timeout: Duration) -> Result<()> {
         self.check(turn)?;
         match watch.tick() {
-            Some(elapsed) if elapsed >= timeout => Err(self.time_out(turn, timeout)),
+            Some(elapsed) if elapsed >= timeout => Err(self.time_out(turn.lane, timeout)),
             _ => Ok(()),
         }
     }
 
     /// Fails the group, with the ranks to blame as rank 0 sees them, or with rank 0 if it is silent.
-    pub fn time_out(&self, turn: Turn, timeout: Duration) -> Error {
-        let (lane, stage) = (turn.lane, turn.entered());
-        self.update(|it| it.say(Message { lane, stage, ..Message::stalled(self.rank, timeout) }));
+    pub fn time_out(&self, lane: u64, timeout: Duration) -> Error {
+        self.update(|it| it.say(Message { lane, ..Message::stalled(self.rank, timeout) }));
+        drop(self.changed.wait_timeout_while(self.ledger(), ANSWER, |it| it.failure.is_none()));
         let silence = self.ledger().silence_error(timeout, &[0]);
-        self.explain(turn, &silence)
+        self.fail(&silence)
     }
 
     /// Gives the link a moment to bring the cause of an error, and fails the group with either.

@@ -12,7 +12,7 @@ use super::roster::Member;
 use super::span::{FIRST_TURN, Span};
 use super::teams::{Team, Teams};
 use super::venue::Venue;
-use super::{ANSWER, Met, caller, reception};
+use super::{Met, caller, reception};
 use crate::Result;
 use crate::comm::id::digest;
 use crate::comm::shm::{self, Lane, Watch, peer_error, timeout_error};
@@ -104,16 +104,12 @@ fn settle(Met { roster, links }: Met, rank: usize, config: &Config) -> Result<Fo
     let label = |rank| if apart { rank } else { roster.hosts.team_of(rank) };
     let teams = Teams::by((0..roster.members.len()).map(label));
     let id = UniqueId::local(digest(format_args!("{} {}", roster.nonce, teams.team_of(rank))));
-    // A rank here may only be waiting for another host, so the control link gets to name the culprit.
-    let grace = if teams.count() == 1 { Duration::ZERO } else { 2 * ANSWER };
-    let (mates, timeout) = (teams.mates(rank), config.timeout.saturating_add(grace));
+    let (mates, timeout) = (teams.mates(rank), config.timeout);
     let local = shm::join(&id, teams.place_of(rank), mates, timeout, &|| control.check(FIRST_TURN))
         .map_err(|error| control.fail(&error))?;
     if teams.count() == 1 {
         return Ok(Formed::OneHost(local));
     }
     let team = Team::new(teams, rank);
-    Span::open(rank, roster, team, local, attendant, config.timeout)
-        .map(Box::new)
-        .map(Formed::Hosts)
+    Span::open(rank, roster, team, local, attendant, timeout).map(Box::new).map(Formed::Hosts)
 }

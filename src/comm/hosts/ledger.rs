@@ -133,8 +133,7 @@ impl Ledger {
                 self.dead[from] = true;
             }
             Topic::Stalled => {
-                let turn = Turn { lane, sequence: stage.div_ceil(2).max(1) };
-                let error = self.blame(turn, message.timeout());
+                let error = self.blame(lane, message.timeout());
                 self.fail(error);
             }
             Topic::Failure => self.fail(message.error()),
@@ -220,7 +219,7 @@ impl Ledger {
     }
 
     /// On rank 0, names the ranks that hold up a call: the silent, or else the furthest behind.
-    fn blame(&mut self, turn: Turn, timeout: Duration) -> Error {
+    fn blame(&mut self, lane: u64, timeout: Duration) -> Error {
         let limit = (timeout / 2).clamp(SILENCE[0], SILENCE[1]);
         let silent = |&rank: &usize| {
             self.links[rank].as_ref().is_some_and(|link| link.heard.elapsed() > limit)
@@ -229,7 +228,7 @@ impl Ledger {
         if !silent.is_empty() {
             return self.silence_error(timeout, &silent);
         }
-        let seats = self.seats(turn.lane);
+        let seats = self.seats(lane);
         let least = seats.iter().map(|seat| seat.stage).min().unwrap_or(0);
         let late = Vec::from_iter((0..seats.len()).filter(|&rank| seats[rank].stage == least));
         let sequence = least / 2 + 1;
@@ -237,9 +236,8 @@ impl Ledger {
             return timeout_error(timeout, &late, &format!("enter collective {sequence}"));
         }
         peer_error(format!(
-            "timed out after {timeout:?} in collective {}, though every rank is running: check \
-             that MPI or NCCL uses a network that joins the hosts, or raise the timeout",
-            turn.sequence
+            "timed out after {timeout:?} in collective {sequence}, though every rank is running: \
+             check that MPI uses a network that joins the hosts, or raise the timeout"
         ))
     }
 

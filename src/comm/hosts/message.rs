@@ -29,7 +29,7 @@ pub(super) enum Topic {
     Left,
     /// The rank's link has closed.
     Died,
-    /// The rank has waited out its timeout at this stage, and asks rank 0 who is to blame.
+    /// The rank has waited out its timeout on a lane, and asks rank 0 who is to blame.
     Stalled,
     /// The rank's process is running. Rank 0's tells how many it has had from each rank.
     Pulse,

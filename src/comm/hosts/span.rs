@@ -71,6 +71,7 @@ impl Span {
             sent_bytes: 0,
             waited: Duration::ZERO,
         };
+        span.defer_to_rank_0();
         span.call(Call::bare(Kind::Barrier), Counts::None, 0, |span| {
             if uses_mpi {
                 mpi::close_at_exit(span.control());
@@ -86,7 +87,7 @@ impl Span {
         self.call(Call::bare(Kind::Duplicate), Counts::None, 0, |span| {
             let wire = span.wire.as_ref().map(|wire| span.in_mpi(|look| wire.duplicate(look)));
             let Turn { lane, sequence } = span.turn;
-            Ok(Self {
+            let mut copy = Self {
                 roster: Arc::clone(&span.roster),
                 team: Arc::clone(&span.team),
                 wire: wire.transpose()?,
@@ -98,8 +99,16 @@ impl Span {
                 sent_bytes: 0,
                 waited: Duration::ZERO,
                 ..*span
-            })
+            };
+            copy.defer_to_rank_0();
+            Ok(copy)
         })
+    }
+
+    /// Has rank 0, which sees every host, say who is to blame when a wait within this one times out.
+    fn defer_to_rank_0(&mut self) {
+        let (control, lane, timeout) = (Arc::clone(self.control()), self.turn.lane, self.timeout);
+        self.local.set_judge(move || control.time_out(lane, timeout));
     }
 
     pub fn size(&self) -> usize {

@@ -1,6 +1,7 @@
 //! Waiting for a peer: spin, then offer the core, then sleep and watch for failures.
 
 use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant, SystemTime};
@@ -33,6 +34,9 @@ const LONGEST_GAP: Duration = Duration::from_millis(150);
 
 pub(super) struct Patience {
     pub timeout: Duration,
+    /// Names the rank at fault in a group that spans hosts, where a late one here may only be
+    /// waiting for another host.
+    judge: Option<Box<dyn Fn() -> Error + Send + Sync + UnwindSafe + RefUnwindSafe>>,
     no_yield_until: Instant,
     /// Whether there is a core for each rank.
     spread: bool,
@@ -42,7 +46,7 @@ pub(super) struct Patience {
 impl Patience {
     pub fn new(timeout: Duration, ranks: usize) -> Self {
         let (now, spread) = (Instant::now(), core::are_enough(ranks));
-        Self { timeout, no_yield_until: now, spread, no_move_until: now }
+        Self { timeout, judge: None, no_yield_until: now, spread, no_move_until: now }
     }
 }
 
@@ -69,6 +73,13 @@ impl Watch {
 }
 
 impl Lane {
+    pub fn set_judge(
+        &mut self,
+        judge: impl Fn() -> Error + Send + Sync + UnwindSafe + RefUnwindSafe + 'static,
+    ) {
+        self.patience.judge = Some(Box::new(judge));
+    }
+
     /// Waits until `peer` has made `ready` true, and returns how long that took.
     pub(super) fn wait(&mut self, peer: usize, ready: impl Fn(&Self) -> bool) -> Result<Duration> {
         if ready(self) {
@@ -194,6 +205,9 @@ impl Lane {
 
     /// Names the rank at fault, which may not be the one that this rank waits for.
     fn timed_out(&self) -> Error {
+        if let Some(judge) = &self.patience.judge {
+            return judge();
+        }
         let peers = || self.others(0..self.size());
         let absent: Vec<_> = peers().filter(|&peer| self.group.pid(peer).is_none()).collect();
         let heartbeat = |&peer: &usize| self.memory.seat(peer).progress.0.heartbeat.load(Relaxed);

@@ -9,12 +9,14 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{Hosts, Job, TWO_EACH, as_rank, join, say, within};
 use crate::assert_mentions;
 
-const TIMEOUT: u64 = 4;
+const TIMEOUT: u64 = 3;
 
 #[derive(Clone, Copy)]
 enum Carrier {
     ControlLink,
+    /// Under an mpirun that leaves the other ranks to end themselves, and then does not end.
     Mpi,
+    MpiAsUsersRunIt,
 }
 
 /// Starts two ranks on each host that reduce until a call fails, and returns once all are at it.
@@ -37,12 +39,25 @@ fn reduce_until_failure(carrier: Carrier, timeout: u64) -> (Hosts, Job, Vec<Pid>
     let hosts = Hosts::new();
     let mut job = match carrier {
         Carrier::ControlLink => hosts.torchrun(&TWO_EACH, ""),
-        // Otherwise mpirun would end the others before they could speak.
         Carrier::Mpi => hosts.mpirun("2,2 --enable-recovery"),
+        Carrier::MpiAsUsersRunIt => hosts.mpirun("2,2"),
     };
     let pid = |line: String| Pid::from_raw(line[2..].parse().unwrap()).unwrap();
     let pids = job.hear("pid", 4).into_iter().map(pid).collect();
     (hosts, job, pids)
+}
+
+/// Waits until no rank is left, which must be within so many seconds of `since`.
+#[track_caller]
+fn assert_all_end(hosts: &Hosts, pids: &[Pid], since: Instant, seconds: u64) {
+    loop {
+        let left = hosts.ask("left");
+        if !pids.iter().any(|pid| left.contains(&format!("process {pid} "))) {
+            return;
+        }
+        assert!(since.elapsed().as_secs() < seconds, "{left}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }
 
 fn killed(carrier: Carrier, victim: usize) {
@@ -56,8 +71,7 @@ fn killed(carrier: Carrier, victim: usize) {
         );
     }
     assert!(killed.elapsed() < Duration::from_secs(5));
-    job.end();
-    hosts.assert_nothing_is_left();
+    assert_all_end(&hosts, &pids, killed, 5);
 }
 
 fn stopped(carrier: Carrier, victim: usize) {
@@ -72,8 +86,7 @@ fn stopped(carrier: Carrier, victim: usize) {
     }
     assert!((TIMEOUT - 1..TIMEOUT + 5).contains(&stopped.elapsed().as_secs()));
     kill_process(pids[victim], Signal::KILL).unwrap();
-    job.end();
-    hosts.assert_nothing_is_left();
+    assert_all_end(&hosts, &pids, stopped, TIMEOUT + 5);
 }
 
 #[test]
@@ -89,6 +102,31 @@ fn a_killed_rank_0_is_named() {
 #[test]
 fn a_killed_rank_is_named_over_mpi() {
     killed(Carrier::Mpi, 2);
+}
+
+#[test]
+fn a_killed_rank_fails_mpirun_and_leaves_nothing() {
+    let (hosts, mut job, pids) = reduce_until_failure(Carrier::MpiAsUsersRunIt, 60);
+    kill_process(pids[1], Signal::KILL).unwrap();
+    assert_all_end(&hosts, &pids, Instant::now(), 5);
+    assert!(!job.end());
+    hosts.assert_nothing_is_left();
+}
+
+#[test]
+fn a_rank_that_exits_unannounced_does_not_hang_in_mpi() {
+    as_rank(|| {
+        let mut comm = join();
+        if comm.rank() == 0 {
+            say("error", comm.barrier().unwrap_err());
+        }
+        std::process::exit(1);
+    });
+    let hosts = Hosts::new();
+    let mut job = hosts.mpirun("1,1");
+    assert!(job.hear("error", 1)[0].contains("on beta) died"));
+    assert!(!job.end());
+    hosts.assert_nothing_is_left();
 }
 
 #[test]
@@ -126,10 +164,7 @@ fn a_cut_network_ends_every_rank_over_mpi() {
     for error in job.hear("error", 2) {
         assert!(error.contains("the network to beta is cut"), "{error}");
     }
-    while pids.iter().any(|&pid| rustix::process::test_kill_process(pid).is_ok()) {
-        assert!(cut.elapsed().as_secs() < TIMEOUT + 5, "{}", hosts.ask("left"));
-        std::thread::sleep(Duration::from_millis(50));
-    }
+    assert_all_end(&hosts, &pids, cut, TIMEOUT + 5);
 }
 
 #[test]
