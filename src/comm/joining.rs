@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::communicator::Host;
-use super::hosts::{self, Formed, Rendezvous, VARIABLE, Venue, mpi};
+use super::hosts::{self, Rendezvous, VARIABLE, Venue, mpi};
 use super::id::digest;
 use super::shm::{self, Lane};
 use super::{Communicator, Config, Launcher, MAX_RANKS, Transport, UniqueId};
@@ -92,10 +92,7 @@ impl Communicator {
     }
 
     fn meet(key: u128, at: Rendezvous, place: (usize, usize), config: &Config) -> Result<Self> {
-        Ok(match hosts::join(key, at, place, config)? {
-            Formed::OneHost(lane) => Self::over(lane, config),
-            Formed::Hosts(span) => Self::new(place.0, place.1, config, Host::Spanning(span)),
-        })
+        Ok(Self::new(place.0, place.1, config, hosts::join(key, at, place, config)?))
     }
 }
 

@@ -24,13 +24,11 @@ impl Communicator {
     /// The number of the host that a rank is on, from 0. A host's ranks are in the same order
     /// locally as in the group.
     #[cfg(any(feature = "cuda", feature = "train"))]
-    #[allow(dead_code)]
     pub(crate) fn host_of(&self, rank: usize) -> usize {
         self.span().map_or(0, |span| span.hosts().team_of(rank))
     }
 
     #[cfg(feature = "train")]
-    #[allow(dead_code)]
     pub(crate) fn asked_transport(&self) -> Transport {
         self.config.transport
     }

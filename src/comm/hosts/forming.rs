@@ -14,8 +14,9 @@ use super::teams::{Team, Teams};
 use super::venue::Venue;
 use super::{Met, caller, reception};
 use crate::Result;
+use crate::comm::communicator::Host;
 use crate::comm::id::digest;
-use crate::comm::shm::{self, Lane, Watch, peer_error, timeout_error};
+use crate::comm::shm::{self, Watch, peer_error, timeout_error};
 use crate::comm::{Config, Transport, UniqueId};
 
 /// Room for the text of any venue of addresses.
@@ -28,18 +29,12 @@ pub(in crate::comm) enum Rendezvous {
     ThroughMpi(Venue),
 }
 
-pub(in crate::comm) enum Formed {
-    /// The ranks turned out to share memory, and need nothing else.
-    OneHost(Lane),
-    Hosts(Box<Span>),
-}
-
 pub(in crate::comm) fn join(
     key: u128,
     rendezvous: Rendezvous,
     (rank, size): (usize, usize),
     config: &Config,
-) -> Result<Formed> {
+) -> Result<Host> {
     let own = Member::this(rank, size, config.transport);
     let may_use_mpi = own.without_mpi.is_none();
     let formed = meet(key, rendezvous, rank, own, config.timeout);
@@ -92,7 +87,7 @@ fn announce(venue: &Venue, rank: usize, size: usize, timeout: Duration) -> Resul
 }
 
 /// Starts the control link, and shares memory with the ranks of this host.
-fn settle(Met { roster, links }: Met, rank: usize, config: &Config) -> Result<Formed> {
+fn settle(Met { roster, links }: Met, rank: usize, config: &Config) -> Result<Host> {
     let roster = Arc::new(roster);
     let attendant = Attendant::start(rank, Ledger::new(rank, Arc::clone(&roster), links))?;
     let control = Arc::clone(&attendant.control);
@@ -108,8 +103,9 @@ fn settle(Met { roster, links }: Met, rank: usize, config: &Config) -> Result<Fo
     let local = shm::join(&id, teams.place_of(rank), mates, timeout, &|| control.check(FIRST_TURN))
         .map_err(|error| control.fail(&error))?;
     if teams.count() == 1 {
-        return Ok(Formed::OneHost(local));
+        // The ranks have turned out to share memory, and need nothing else.
+        return Ok(Host::Shared(Box::new(local)));
     }
     let team = Team::new(teams, rank);
-    Span::open(rank, roster, team, local, attendant, timeout).map(Box::new).map(Formed::Hosts)
+    Span::open(rank, roster, team, local, attendant, timeout).map(Box::new).map(Host::Spanning)
 }

@@ -45,6 +45,8 @@ struct Seat {
     mail: VecDeque<Vec<u8>>,
 }
 
+type Listener = Box<dyn Fn(&Error) + Send>;
+
 pub(super) struct Ledger {
     rank: usize,
     roster: Arc<Roster>,
@@ -56,7 +58,7 @@ pub(super) struct Ledger {
     pulses: Vec<u32>,
     pub failure: Option<Error>,
     /// Fails the calls in this host's shared memory too.
-    on_failure: Option<Box<dyn Fn(&Error) + Send>>,
+    on_failure: Option<Listener>,
 }
 
 impl Ledger {

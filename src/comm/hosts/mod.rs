@@ -21,7 +21,7 @@ mod venue;
 
 use std::time::Duration;
 
-pub(super) use forming::{Formed, Rendezvous, join};
+pub(super) use forming::{Rendezvous, join};
 pub(super) use span::Span;
 pub(super) use venue::{VARIABLE, Venue};
 

@@ -244,10 +244,9 @@ impl Span {
 
 impl Drop for Span {
     fn drop(&mut self) {
-        if self.attendant.is_forked() {
-            return std::mem::forget(self.wire.take());
+        if !self.attendant.is_forked() {
+            self.control().report(Topic::Left, self.turn.lane, self.turn.entered() - 1);
         }
-        self.control().report(Topic::Left, self.turn.lane, self.turn.entered() - 1);
     }
 }
 

@@ -19,7 +19,10 @@ const AWAKE: Duration = Duration::from_millis(2);
 const NAP_SHARE: u32 = 64;
 const LONGEST_NAP: Duration = Duration::from_millis(2);
 
-pub(in crate::comm::hosts) struct Wire(MPI_Comm);
+pub(in crate::comm::hosts) struct Wire {
+    handle: MPI_Comm,
+    pid: u32,
+}
 
 // SAFETY: the handle is used only under the runtime's lock, and MPI was started for threads.
 unsafe impl Send for Wire {}
@@ -35,7 +38,7 @@ impl Wire {
     }
 
     pub fn duplicate(&self, look: Look) -> Result<Self> {
-        Self::copy_of(self.0, look)
+        Self::copy_of(self.handle, look)
     }
 
     fn copy_of(original: MPI_Comm, look: Look) -> Result<Self> {
@@ -50,7 +53,7 @@ impl Wire {
         // SAFETY: the communicator is live.
         check(unsafe { ffi::MPI_Comm_set_errhandler(copy, ffi::RSMPI_ERRORS_RETURN) })?;
         runtime.wires += 1;
-        Ok(Self(copy))
+        Ok(Self { handle: copy, pid: std::process::id() })
     }
 
     pub fn exchange(&self, parcel: &mut Parcel, look: Look) -> Result<()> {
@@ -65,14 +68,14 @@ impl Wire {
                 let (to, len) = (start.wrapping_add(part.start).cast(), part.len() as c_int);
                 // SAFETY: the part is in an array that is untouched until this is complete.
                 check(unsafe {
-                    ffi::MPI_Irecv(to, len, byte, *from as c_int, 0, self.0, request)
+                    ffi::MPI_Irecv(to, len, byte, *from as c_int, 0, self.handle, request)
                 })?;
             }
             for ((to, part), request) in sends.iter().zip(sending) {
                 let (from, len) = (outgoing[part.clone()].as_ptr().cast(), part.len() as c_int);
                 // SAFETY: as above.
                 check(unsafe {
-                    ffi::MPI_Isend(from, len, byte, *to as c_int, 0, self.0, request)
+                    ffi::MPI_Isend(from, len, byte, *to as c_int, 0, self.handle, request)
                 })?;
             }
             Ok(())
@@ -83,10 +86,13 @@ impl Wire {
 
 impl Drop for Wire {
     fn drop(&mut self) {
-        if let Ok(mut runtime) = runtime::enter() {
+        // A forked child must not call MPI.
+        if self.pid == std::process::id()
+            && let Ok(mut runtime) = runtime::enter()
+        {
             runtime.wires -= 1;
             // SAFETY: the communicator is live, and MPI keeps it for what is still pending.
-            unsafe { ffi::MPI_Comm_free(&mut self.0) };
+            unsafe { ffi::MPI_Comm_free(&mut self.handle) };
         }
     }
 }
