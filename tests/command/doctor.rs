@@ -14,9 +14,12 @@ fn the_cpu_is_listed_and_checked() {
 }
 
 #[test]
-fn ranks_are_checked_too() {
+fn each_link_and_collective_is_checked_too() {
     let events = Place::new().run("doctor --device cpu --only f32/worked --ranks 3");
-    assert_eq!(column(&events, "check", "cases"), [1.0, 7.0]);
+    assert_eq!(column(&events, "links", "links"), [6.0]);
+    assert!(events.iter().any(|event| event["transport"] == "shm"), "{events:?}");
+    // Each link, six collectives in three types, and three algorithms back to back.
+    assert_eq!(column(&events, "check", "cases"), [6.0 + 18.0 + 3.0, 7.0]);
 }
 
 #[test]
@@ -25,5 +28,6 @@ fn checking_nothing_is_not_a_pass() {
     place.fails("doctor --device cpu --only gemn", 2, &["no case here starts with \"gemn\""]);
     place.fails("doctor --device cpu --only gemn --ranks 2", 2, &["no case here"]);
     place.fails("doctor --device cpu --dtype bf16", 2, &["no kernels for bf16"]);
+    place.fails("doctor --device cpu --ranks 2 --transport peer", 2, &["peer"]);
     place.fails("doctor --device cuda:99", 2, &[]);
 }

@@ -1,26 +1,10 @@
 """`doctor` and `bench` on simulated GPUs. The cases themselves are run by `tests/cases.rs`."""
 
-import json
-import subprocess
-
 import pytest
 
-from command import ROOT, TIMEOUT_SECONDS, Run, find_binary
+from simulated import checked, launched, simulate
 
 pytestmark = pytest.mark.cuda
-
-
-def simulate(machine: str, arguments: str, status: int = 0) -> Run:
-    command = [ROOT / "scripts/simulate", *machine.split(), find_binary(), *arguments.split()]
-    result = subprocess.run(
-        [*command, "--json"], capture_output=True, text=True, timeout=TIMEOUT_SECONDS
-    )
-    assert result.returncode == status, result.stdout + result.stderr
-    return Run([json.loads(line) for line in result.stdout.splitlines()])
-
-
-def checked(run: Run) -> list[str]:
-    return [f"{check['device']} {check['dtype']}" for check in run.all("check")]
 
 
 def test_every_device_is_listed_and_checked_in_each_type_that_it_has() -> None:
@@ -76,9 +60,7 @@ def test_bench_times_the_kernels_of_its_type(dtype: str, tmp_path) -> None:
     summary = run.summary
     assert (summary["device"], summary["dtype"]) == ("cuda", dtype)
     assert summary["gflops"] * summary["median_ms"] * 1e6 == pytest.approx(2 * 64 * 128 * 256)
-    lines = [line for path in tmp_path.iterdir() for line in path.read_text().splitlines()]
-    launches = Run([json.loads(line) for line in lines]).all("launch")
-    assert f"gemm_{dtype}_kk" in {launch["kernel"] for launch in launches}
+    assert f"gemm_{dtype}_kk" in launched(tmp_path)
 
 
 def test_bench_says_how_much_memory_it_lacks() -> None:

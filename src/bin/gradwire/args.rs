@@ -32,8 +32,8 @@ pub enum Command {
         name: String,
     },
     /// Time a kernel or a collective
-    Bench(Bench),
-    /// List the processor and GPUs, and check every kernel on them
+    Bench(crate::bench::Bench),
+    /// List the processor and GPUs, and check every kernel and link
     Doctor(crate::doctor::Doctor),
 }
 
@@ -156,39 +156,6 @@ impl Predict {
         (options.device, options.precision) = (self.group.device, self.group.dtype);
         options
     }
-}
-
-#[derive(Args)]
-pub struct Bench {
-    #[command(subcommand)]
-    pub subject: Subject,
-    #[command(flatten)]
-    pub group: Group,
-}
-
-#[derive(Subcommand)]
-pub enum Subject {
-    /// A[M,K] times the transpose of B[N,K]
-    Gemm {
-        /// The product's sizes
-        #[arg(long, value_name = "M,N,K", value_parser = list::<usize, 3>)]
-        shape: [usize; 3],
-    },
-    /// Every conv layer forward and backward, but for the first one's input gradient
-    Conv {
-        /// A built-in model, or a model file
-        #[arg(long, value_name = "NAME|FILE", default_value = "discriminator")]
-        model: PathBuf,
-        /// The images in each pass
-        #[arg(long, value_name = "N", default_value_t = 1)]
-        batch: usize,
-    },
-    /// A sum of f32 over all ranks
-    AllReduce {
-        /// Each rank's buffer
-        #[arg(long, value_name = "N")]
-        bytes: usize,
-    },
 }
 
 #[derive(Args)]

@@ -6,6 +6,7 @@ mod doctor;
 mod launch;
 mod output;
 mod report;
+mod trial;
 
 use std::process::ExitCode;
 

@@ -1,19 +1,22 @@
 //! Kernels on a GPU. Runs are queued back to back with an event between each two, so the times are
 //! the GPU's own, and the host waits only at the end.
 
+use std::time::Duration;
+
 use gradwire::Result;
 use gradwire::comm::Communicator;
-use gradwire::cuda::{Buffer, Device, Gpu};
+use gradwire::cuda::{Buffer, Device, Gpu, Stream};
 use gradwire::ops::{Conv2d, Gradients, Parameters};
 use gradwire::tensor::{Float, bf16};
 use gradwire::train::Precision;
 use serde_json::{Value, json};
 
-use super::{Work, median_of_rounds, value};
+use super::timing::Effort;
+use super::{Work, value};
 use crate::output::printable;
 
 /// The elements that are uploaded at once, so that the host need not hold a whole tensor.
-const PIECE: usize = 1 << 20;
+pub const PIECE: usize = 1 << 20;
 
 pub fn run(
     comm: &mut Communicator,
@@ -99,14 +102,23 @@ fn median_ms(
     gpu: &mut Gpu,
     mut job: impl FnMut(&mut Gpu) -> Result<()>,
 ) -> Result<f64> {
-    median_of_rounds(comm, |_, runs| {
-        let mut events = (0..=runs).map(|_| gpu.device().event()).collect::<Result<Vec<_>>>()?;
-        gpu.stream().record(&mut events[0])?;
-        for event in &mut events[1..] {
-            job(gpu)?;
-            gpu.stream().record(event)?;
-        }
-        gpu.stream().synchronize()?;
-        events.windows(2).map(|pair| pair[1].elapsed(&pair[0])).collect()
-    })
+    Effort::FULL.median_ms(comm, |_, runs| by_events(gpu, runs, Gpu::stream, &mut job))
+}
+
+/// The times of runs that are queued back to back, on the stream that `owner` has.
+pub fn by_events<O>(
+    owner: &mut O,
+    runs: usize,
+    stream: impl Fn(&mut O) -> &mut Stream,
+    mut job: impl FnMut(&mut O) -> Result<()>,
+) -> Result<Vec<Duration>> {
+    let events = (0..=runs).map(|_| stream(owner).device().event());
+    let mut events = events.collect::<Result<Vec<_>>>()?;
+    stream(owner).record(&mut events[0])?;
+    for event in &mut events[1..] {
+        job(owner)?;
+        stream(owner).record(event)?;
+    }
+    stream(owner).synchronize()?;
+    events.windows(2).map(|pair| pair[1].elapsed(&pair[0])).collect()
 }

@@ -2,48 +2,75 @@
 //!
 //! Kernels run on every rank at once, in ordinary memory, and rank 0 reports its own times.
 
+mod all_reduce;
 #[cfg(feature = "cuda")]
 mod gpu;
+mod timing;
 
 use std::ops::{Deref, DerefMut};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
 
-use gradwire::comm::{Communicator, Reduction};
+use clap::{Args, Subcommand};
+use gradwire::comm::Communicator;
 use gradwire::ops::{Conv2d, Gemm, Gradients, Parameters};
-use gradwire::train::Device;
 use gradwire::{Cpu, Error, ErrorKind, Result};
 use serde_json::{Value, json};
 
-use crate::args::{Bench, Group, Subject};
+use crate::args::{Group, list};
 use crate::launch::Failure;
 use crate::output::Output;
+use timing::{Effort, by_the_clock};
 
-/// Untimed runs first, so that pages are mapped and the processor is at speed.
-const WARM_UP: Duration = Duration::from_millis(200);
-/// The timed runs take about this long, within the limits on their number.
-const MEASURE: Duration = Duration::from_secs(1);
-const RUNS: (u64, u64) = (9, 10_001);
+#[derive(Args)]
+pub struct Bench {
+    #[command(subcommand)]
+    subject: Subject,
+    #[command(flatten)]
+    group: Group,
+}
 
-pub fn run(args: &Bench, output: Output) -> Result<(), Failure> {
-    let group = &args.group;
-    let work = match &args.subject {
+#[derive(Subcommand)]
+enum Subject {
+    /// A[M,K] times the transpose of B[N,K]
+    Gemm {
+        /// The product's sizes
+        #[arg(long, value_name = "M,N,K", value_parser = list::<usize, 3>)]
+        shape: [usize; 3],
+    },
+    /// Every conv layer forward and backward, but for the first one's input gradient
+    Conv {
+        /// A built-in model, or a model file
+        #[arg(long, value_name = "NAME|FILE", default_value = "discriminator")]
+        model: PathBuf,
+        /// The images in each pass
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        batch: usize,
+    },
+    /// A sum over all ranks, of one size or of many by each algorithm
+    AllReduce(all_reduce::Sizes),
+}
+
+pub fn run(Bench { subject, group }: &Bench, output: Output) -> Result<(), Failure> {
+    let work = match subject {
         Subject::Gemm { shape } => Work::gemm(*shape)?,
         Subject::Conv { model, batch } => Work::conv(group.model(model)?.convolutions(*batch)?)?,
-        Subject::AllReduce { bytes } => {
-            let on_host = !matches!(group.device, Device::Cuda(_));
-            require(on_host, "all-reduce runs in the host's memory; use --device cpu")?;
-            group.dtype.check_on_cpu()?;
-            return report(group, output, |comm| all_reduce(comm, *bytes));
-        }
+        Subject::AllReduce(sizes) => return all_reduce::run(sizes, group, output),
     };
-    report(group, output, |comm| match group.device.resolve(comm)? {
+    group.launch(|comm| {
+        let (line, text) = time(comm, group, &work)?;
+        if comm.rank() == 0 { output.either(&line, &text) } else { Ok(()) }
+    })
+}
+
+fn time(comm: &mut Communicator, group: &Group, work: &Work) -> Result<(Value, String)> {
+    match group.device.resolve(comm)? {
         #[cfg(feature = "cuda")]
-        Device::Cuda(ordinal) => gpu::run(comm, ordinal, group.dtype, &work),
+        gradwire::train::Device::Cuda(ordinal) => gpu::run(comm, ordinal, group.dtype, work),
         _ => {
             group.dtype.check_on_cpu()?;
             let threads = group.threads(comm)?;
             let cpu = &mut Cpu::new(threads)?;
-            let ms = match &work {
+            let ms = match work {
                 Work::Gemm(op, shape) => gemm(comm, cpu, op, *shape),
                 Work::Conv(ops) => conv(comm, cpu, ops),
             }?;
@@ -51,19 +78,7 @@ pub fn run(args: &Bench, output: Output) -> Result<(), Failure> {
             let details = json!({ "device": "cpu", "kernels": kernels, "threads": threads });
             Ok(work.summary(ms, details, &format!("{kernels}, threads: {threads}")))
         }
-    })
-}
-
-/// Runs `job` on every rank, and prints rank 0's result.
-fn report(
-    group: &Group,
-    output: Output,
-    job: impl FnOnce(&mut Communicator) -> Result<(Value, String)>,
-) -> Result<(), Failure> {
-    group.launch(|comm| {
-        let (line, text) = job(comm)?;
-        if comm.rank() == 0 { output.either(&line, &text) } else { Ok(()) }
-    })
+    }
 }
 
 /// The kernels to time.
@@ -108,7 +123,7 @@ fn gemm(
 ) -> Result<f64> {
     check_memory(comm, m * k + n * k + m * n)?;
     let (a, b, mut c) = (Tensor::new(m * k), Tensor::new(n * k), Tensor::new(m * n));
-    median_ms(comm, |_| cpu.gemm(op, &a, &b, &mut c))
+    median_ms(comm, || cpu.gemm(op, &a, &b, &mut c))
 }
 
 fn conv(comm: &mut Communicator, cpu: &mut Cpu<'_>, ops: &[Conv2d]) -> Result<f64> {
@@ -118,7 +133,7 @@ fn conv(comm: &mut Communicator, cpu: &mut Cpu<'_>, ops: &[Conv2d]) -> Result<f6
     let tensors = |op| (lens(op).map(Tensor::new), lens(op).map(Tensor::new));
     let mut layers: Vec<_> = ops.iter().map(tensors).collect();
 
-    median_ms(comm, |_| {
+    median_ms(comm, || {
         for (index, (op, ([x, weight, bias, dy], [dx, dw, db, y]))) in
             ops.iter().zip(&mut layers).enumerate()
         {
@@ -132,71 +147,14 @@ fn conv(comm: &mut Communicator, cpu: &mut Cpu<'_>, ops: &[Conv2d]) -> Result<f6
     })
 }
 
-fn all_reduce(comm: &mut Communicator, bytes: usize) -> Result<(Value, String)> {
-    require(
-        bytes > 0 && bytes.is_multiple_of(size_of::<f32>()),
-        "--bytes must be a multiple of 4, above 0",
-    )?;
-    require(comm.size() > 1, "an all-reduce needs --ranks 2 or more")?;
-    let len = bytes / size_of::<f32>();
-    check_memory(comm, 2 * len)?;
-    let (mut shared, mut ordinary) = (comm.alloc::<f32>(len)?, vec![0.0_f32; len]);
-    let shared_ms = median_ms(comm, |comm| comm.all_reduce(&mut shared, Reduction::Sum))?;
-    let ordinary_ms = median_ms(comm, |comm| comm.all_reduce(&mut ordinary, Reduction::Sum))?;
-
-    let ranks = comm.size() as f64;
-    let [shared_bus, ordinary_bus] =
-        [shared_ms, ordinary_ms].map(|ms| bytes as f64 / ms / 1e6 * 2.0 * (ranks - 1.0) / ranks);
-    Ok((
-        json!({
-            "event": "summary", "median_ms": shared_ms, "bus_gb_per_s": shared_bus,
-            "ordinary_median_ms": ordinary_ms, "ordinary_bus_gb_per_s": ordinary_bus,
-        }),
-        format!(
-            "the communicator's buffers: {shared_ms:.4} ms, {shared_bus:.1} GB/s on the bus\n\
-             ordinary memory: {ordinary_ms:.4} ms, {ordinary_bus:.1} GB/s on the bus"
-        ),
-    ))
-}
-
 /// Times `job` by the host's clock.
-fn median_ms(
-    comm: &mut Communicator,
-    mut job: impl FnMut(&mut Communicator) -> Result<()>,
-) -> Result<f64> {
-    median_of_rounds(comm, |comm, runs| {
-        let mut times = Vec::with_capacity(runs);
-        for _ in 0..runs {
-            let start = Instant::now();
-            job(comm)?;
-            times.push(start.elapsed());
-        }
-        Ok(times)
-    })
-}
-
-/// Calls `round` for the times of some runs: one, then a warm-up, and then those that count. All
-/// ranks agree on how many.
-fn median_of_rounds(
-    comm: &mut Communicator,
-    mut round: impl FnMut(&mut Communicator, usize) -> Result<Vec<Duration>>,
-) -> Result<f64> {
-    let mut start = Instant::now();
-    let mut times = round(comm, 1)?;
-    for (budget, least) in [(WARM_UP, 2), (MEASURE, RUNS.0)] {
-        let fit = budget.div_duration_f64(start.elapsed()) * times.len() as f64;
-        let mut runs = [(fit as u64).clamp(least, RUNS.1)];
-        comm.broadcast(&mut runs, 0)?;
-        start = Instant::now();
-        times = round(comm, runs[0] as usize)?;
-    }
-    times.sort();
-    Ok(times[times.len() / 2].as_secs_f64() * 1e3)
+fn median_ms(comm: &mut Communicator, mut job: impl FnMut() -> Result<()>) -> Result<f64> {
+    Effort::FULL.median_ms(comm, |_, runs| by_the_clock(runs, &mut job))
 }
 
 fn check_memory(comm: &mut Communicator, elements: usize) -> Result<()> {
     let gib = |bytes: f64| bytes / f64::from(1 << 30);
-    let needed = gib(elements as f64 * (size_of::<f32>() * comm.size()) as f64);
+    let needed = gib(elements as f64 * (size_of::<f32>() * comm.local_size()) as f64);
     let free = Cpu::free_memory().map_or(f64::INFINITY, |bytes| gib(bytes as f64));
     let message = format!(
         "this needs {needed:.1} GiB of memory, but only {free:.1} GiB is free; use smaller sizes"

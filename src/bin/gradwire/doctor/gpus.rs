@@ -11,7 +11,7 @@ use crate::output::printable;
 
 impl Visit<'_> {
     /// Lists the driver and the GPUs that are asked for, and returns each in each of its types.
-    pub(super) fn gpus(&mut self) -> Result<Vec<(Device, Subject)>> {
+    pub(super) fn gpus(&mut self, local_ranks: usize) -> Result<Vec<(Device, Subject)>> {
         let version = cuda::driver_version();
         let has_driver = version.is_ok();
         let ((major, minor), count) = match version.and_then(|it| Ok((it, cuda::Device::count()?)))
@@ -29,7 +29,8 @@ impl Visit<'_> {
 
         let group = &self.args.group;
         let (first, wanted) = match group.device {
-            Device::Cuda(first) => (first, group.ranks.unwrap_or(1)),
+            // Ranks may share a GPU, or each see only its own.
+            Device::Cuda(first) => (first, local_ranks.min(count.saturating_sub(first)).max(1)),
             _ => (0, count),
         };
         let mut subjects = Vec::new();

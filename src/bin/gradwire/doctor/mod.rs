@@ -1,10 +1,12 @@
-//! `gradwire doctor`: what this machine has, and whether every kernel is right on it.
+//! `gradwire doctor`: what this machine has, and whether every kernel and link is right on it.
 
+mod calls;
 #[cfg(feature = "cuda")]
 mod gpus;
+mod links;
+mod ranks;
 
 use clap::Args;
-use gradwire::comm::{Communicator, Reduction};
 use gradwire::doctor::{Case, Subject};
 use gradwire::train::{Device, default_threads};
 use gradwire::{Cpu, Error, ErrorKind, InstructionSet, Result};
@@ -20,9 +22,10 @@ const FAILURES_SHOWN: usize = 5;
 
 #[derive(Args)]
 #[command(after_help = "It checks the CPU and each GPU, or what --device names. A GPU is checked \
-in every type that it has, unless --dtype is tf32 or bf16.")]
+in every type that it has, unless --dtype is tf32 or bf16. With several ranks, it also checks each \
+link between them, and each collective.")]
 pub struct Doctor {
-    /// Add the cases that have the sizes of real models
+    /// Add the cases that have the sizes of real models, and send more over the links
     #[arg(long)]
     full: bool,
     /// Run only the cases whose names start so, with or without a type: conv, bf16/gemm or f32/
@@ -35,7 +38,7 @@ pub struct Doctor {
 pub fn run(args: &Doctor, output: Output) -> Result<(), Failure> {
     let threads = args.group.threads.unwrap_or(default_threads(1));
     args.group.launch(|comm| {
-        let ranks_agree = comm.size() == 1 || sums_exactly(comm)?;
+        let links = ranks::check(args, comm)?;
         if comm.rank() > 0 {
             return Ok(());
         }
@@ -48,27 +51,14 @@ pub fn run(args: &Doctor, output: Output) -> Result<(), Failure> {
             unchecked: Vec::new(),
             missed_gpu: false,
         };
-        let subjects = visit.list()?;
-        if comm.size() > 1 {
-            let failure = (!ranks_agree).then(|| "an all-reduce gave a wrong sum".to_owned());
-            visit.tell(&format!("{} ranks", comm.size()), "f32", 1, failure.as_slice(), 0.0)?;
-        }
+        let subjects = visit.list(comm.local_size())?;
+        links.into_iter().try_for_each(|links| visit.links(comm.size(), links))?;
+        let of_links = visit.cases;
         for (device, subject) in subjects {
             visit.check(device, subject)?;
         }
-        visit.conclude(comm.size() > 1)
+        visit.conclude(of_links)
     })
-}
-
-/// Whether every rank gets the exact sum of a message that is long enough to be cut into pieces.
-fn sums_exactly(comm: &mut Communicator) -> Result<bool> {
-    let term = |rank: usize, at: usize| ((rank + 1) * at % 251) as f32;
-    let mut values: Vec<_> = (0..300_007).map(|at| term(comm.rank(), at)).collect();
-    comm.all_reduce(&mut values, Reduction::Sum)?;
-    let sum = |at| (0..comm.size()).map(|rank| term(rank, at)).sum::<f32>();
-    let mut right = [u32::from(values.iter().enumerate().all(|(at, &value)| value == sum(at)))];
-    comm.all_reduce(&mut right, Reduction::Min)?;
-    Ok(right == [1])
 }
 
 struct Visit<'a> {
@@ -85,7 +75,7 @@ struct Visit<'a> {
 
 impl Visit<'_> {
     /// Prints what the machine has, and returns what is to be checked.
-    fn list(&mut self) -> Result<Vec<(Device, Subject)>> {
+    fn list(&mut self, local_ranks: usize) -> Result<Vec<(Device, Subject)>> {
         let (group, cpu) = (&self.args.group, Cpu::new(self.threads)?);
         let (version, threads) = (env!("CARGO_PKG_VERSION"), self.threads);
         let [kernels, widest] =
@@ -103,7 +93,7 @@ impl Visit<'_> {
 
         let mut subjects = match group.device {
             Device::Cpu => Vec::new(),
-            _ => self.gpus()?,
+            _ => self.gpus(local_ranks)?,
         };
         if subjects.is_empty() {
             group.dtype.check_on_cpu()?;
@@ -116,8 +106,8 @@ impl Visit<'_> {
 
     /// The library's refusal tells how to build it with CUDA.
     #[cfg(not(feature = "cuda"))]
-    fn gpus(&mut self) -> Result<Vec<(Device, Subject)>> {
-        if let Err(why) = Device::Cuda(0).resolve(&mut Communicator::single()) {
+    fn gpus(&mut self, _: usize) -> Result<Vec<(Device, Subject)>> {
+        if let Err(why) = Device::Cuda(0).resolve(&mut gradwire::comm::Communicator::single()) {
             self.unusable("cuda", why)?;
         }
         Ok(Vec::new())
@@ -128,9 +118,7 @@ impl Visit<'_> {
         if matches!(self.args.group.device, Device::Cuda(_)) {
             return Err(why);
         }
-        self.unchecked.push(device.to_owned());
-        let line = json!({ "event": "unusable", "device": device, "message": why.to_string() });
-        self.output.either(&line, &printable(&format!("{device}: not checked: {why}")))
+        self.pass_over(device, &why)
     }
 
     fn check(&mut self, device: Device, mut subject: Subject) -> Result<()> {
@@ -189,7 +177,7 @@ impl Visit<'_> {
         self.output.either(&line, &printable(&text))
     }
 
-    fn conclude(&self, checked_ranks: bool) -> Result<()> {
+    fn conclude(&self, of_links: usize) -> Result<()> {
         let Self { cases, failed, .. } = *self;
         if failed > 0 {
             let message = format!(
@@ -206,7 +194,7 @@ impl Visit<'_> {
             );
             return Err(Error::new(ErrorKind::Runtime, message));
         }
-        if cases == usize::from(checked_ranks) {
+        if cases == of_links {
             let message = format!(
                 "no case here starts with {:?}; try gemm, conv, linear, activation, loss or update",
                 self.args.only.as_deref().unwrap_or_default()
