@@ -12,7 +12,7 @@ from command import ROOT, TIMEOUT_SECONDS
 
 GPU = {"event": "gpu", "name": "Card", "capability": "9.0", "dtypes": ["f32", "f16"]}
 DOCTOR = [
-    {"event": "driver", "cuda": "13.0"},
+    {"event": "driver", "cuda": "13.0", "gpus": 1},
     GPU,
     {"event": "summary", "cases": 5, "median_ms": 2.5},
 ]
@@ -87,6 +87,23 @@ def test_a_peer_with_no_gpu_fails_the_step_and_our_times_are_kept(machine: Machi
     report = machine.check("gemm", status=1)
     assert "sees no GPU" in report
     assert "| 4096,4096,4096 | f32 | 2.5 |" in report
+
+
+def test_checking_no_link_and_timing_no_size_are_not_passes(machine: Machine) -> None:
+    report = machine.check("links", "all-reduce", status=1)
+    assert "no link between GPUs was checked" in report
+    assert "no size was timed" in report
+
+
+def test_several_gpus_need_nccl_beside_them_and_our_times_are_kept(machine: Machine) -> None:
+    timed = {"event": "all_reduce", "bytes": 512, "algorithm": "auto", "median_ms": 0.004}
+    lines = [*DOCTOR, timed, {"event": "summary", "transport": "peer"}]
+    script = "\n".join(f"echo '{json.dumps(line)}'" for line in lines)
+    machine.put("gradwire", script.replace('"gpus": 1', '"gpus": 4'))
+    report = machine.check("all-reduce", status=1)
+    assert "sees 0 GPUs, and needs 4" in report
+    assert "| 512 | 4.0 |" in report
+    assert "| 0.192 | none |" in report
 
 
 def test_single_steps_share_a_report_until_the_build_changes(machine: Machine) -> None:

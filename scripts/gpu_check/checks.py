@@ -1,0 +1,66 @@
+"""The steps that check one GPU's results."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+
+from .run import Command, Run, StepError, events, of_kind, row
+
+SANITIZERS = ["memcheck", "racecheck", "initcheck", "synccheck"]
+CLEAN = re.compile(r"^=+ (ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards).*", re.MULTILINE)
+
+
+def kernels(run: Run, dtypes: list[str]) -> Iterator[str]:
+    """Every case in every type, and the tests that have no counterpart on the CPU."""
+    sizes = ["--only", "worked"] if run.rehearsal else ["--full"]
+    yield "| type | cases passed | largest error, of its bound |\n|---|--:|--:|"
+    for check in of_kind(run.gradwire("doctor", "--device", "cuda", *sizes), "check"):
+        yield row(check["dtype"], check["cases"], f"{check['worst_share_of_bound']:.0%}")
+    large = [] if run.rehearsal else ["--include-ignored"]
+    for name, flags in [("cases", ["--skip", "cases_pass", *large]), ("driver", [])]:
+        text = run.output([run.binaries / name, "gpu::", *flags])
+        if not (passed := re.search(r"test result: ok\. ([1-9][0-9]*) passed", text)):
+            raise StepError(f"no test ran in `{name}`")
+        yield f"\nTests passed in `{name}`: {passed[1]}."
+
+
+def losses(run: Run, *where: str | int) -> list[float]:
+    steps, batch = (2, 2) if run.rehearsal else (10, 64)
+    # At this rate ten steps nearly halve the loss, so a wrong update would show.
+    settings = f"--model fashion --steps {steps} --batch {batch} --optimizer sgd --lr 0.2"
+    found = run.gradwire("train", *settings.split(), *where)
+    return [step["loss"] for step in of_kind(found, "step")]
+
+
+def training(run: Run, dtypes: list[str], ranks: int = 1) -> Iterator[str]:
+    """The same steps on the GPU and on the CPU, in the bounds that hold against PyTorch."""
+    expected = losses(run, "--device", "cpu")
+    yield "| type | the loss's largest relative distance from the CPU's | bound |\n|---|--:|--:|"
+    for dtype in dtypes:
+        found = losses(run, "--device", "cuda", "--dtype", dtype, "--ranks", ranks)
+        distance = max(abs(ours / theirs - 1) for ours, theirs in zip(found, expected, strict=True))
+        bound = 1e-3 if dtype == "f32" else 1e-2
+        yield row(dtype, f"{distance:.1e}", bound)
+        if distance > bound:
+            raise StepError(f"training in {dtype} strays from the CPU's")
+
+
+def sanitize(tool: str, run: Run, dtypes: list[str]) -> Iterator[str]:
+    """The small cases under one of compute-sanitizer's tools."""
+    doctor: Command = [run.binaries / "gradwire", "doctor", "--device", "cuda", "--json"]
+    if run.rehearsal:
+        text = run.output([*doctor, "--only", "f32/worked"])
+        verdict = "compute-sanitizer needs a real GPU, so the simulator's checks stood in."
+    else:
+        toolkits = [os.environ.get(name, "/usr/local/cuda") for name in ("CUDA_PATH", "CUDA_HOME")]
+        path = os.pathsep.join([*os.get_exec_path(), *(f"{toolkit}/bin" for toolkit in toolkits)])
+        if not (sanitizer := shutil.which("compute-sanitizer", path=path)):
+            raise StepError("compute-sanitizer is missing; put the CUDA toolkit's bin on PATH")
+        text = run.output([sanitizer, "--tool", tool, "--error-exitcode", 1, *doctor])
+        if not (clean := CLEAN.search(text)):
+            raise StepError("compute-sanitizer gave no clean summary; the log has its output")
+        verdict = f"`{clean[0].lstrip('= ')}`"
+    if not (summary := of_kind(events(text), "summary")):
+        raise StepError("the cases did not run to their end; the log has the output")
+    yield f"{summary[0]['cases']} cases. {verdict}"
