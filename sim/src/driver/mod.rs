@@ -1,9 +1,9 @@
 //! CUDA's driver API, in front of the interpreter.
 //!
-//! [`Driver`] is the whole state of a process's simulated GPUs. A [`Call`] holds its lock, and `abi`
-//! exports the methods of both under CUDA's names. Where CUDA leaves a choice to the driver, this
-//! one makes the choice that exposes a careless program: above all, it runs nothing until the host
-//! waits or asks.
+//! [`Driver`] is the whole state of a process's simulated GPUs. A [`Call`] holds its lock, and
+//! `abi` exports the methods of both under CUDA's names. Where CUDA leaves a choice to the driver,
+//! this one makes the choice that exposes a careless program: above all, it runs nothing until the
+//! host waits or asks.
 
 #[allow(unsafe_code)]
 mod abi;
