@@ -25,24 +25,33 @@ pub(crate) struct Program {
     pub origins: Vec<Origin>,
     pub flow: Flow,
     pub layout: Layout,
+    /// The bytes of the smallest load or store that may reach each of these spaces, up to 4.
+    pub smallest_global: usize,
+    pub smallest_shared: usize,
+    pub has_fences: bool,
 }
 
 impl Program {
-    /// The bytes of the smallest load or store that may reach a state space, up to 4.
-    pub fn smallest_access(&self, space: Space) -> usize {
-        let sizes =
-            self.instructions.iter().filter_map(|instruction| match &instruction.operation {
+    pub fn new(instructions: Vec<Instruction>, origins: Vec<Origin>, layout: Layout) -> Self {
+        let operations = || instructions.iter().map(|instruction| &instruction.operation);
+        let smallest = |space| {
+            let sizes = operations().filter_map(|operation| match operation {
                 Operation::Load(access) | Operation::Store(access) => {
                     access.space.is_none_or(|named| named == space).then(|| access.bytes())
                 }
                 _ => None,
             });
-        sizes.fold(4, usize::min)
-    }
-
-    pub fn has_fences(&self) -> bool {
-        let mut operations = self.instructions.iter().map(|instruction| &instruction.operation);
-        operations.any(|operation| matches!(operation, Operation::SystemFence))
+            sizes.fold(4, usize::min)
+        };
+        Self {
+            smallest_global: smallest(Space::Global),
+            smallest_shared: smallest(Space::Shared),
+            has_fences: operations().any(|operation| matches!(operation, Operation::SystemFence)),
+            flow: Flow::of(&instructions),
+            instructions,
+            origins,
+            layout,
+        }
     }
 }
 

@@ -14,7 +14,6 @@ use std::collections::HashMap;
 use self::form::Form;
 use self::scope::Scope;
 use crate::Fault;
-use crate::flow::Flow;
 use crate::kernel::Source;
 use crate::program::{Instruction, Operation, Origin, Program};
 use crate::ptx::{Declaration, Item, Operand, Scanner, Space, Statement};
@@ -69,7 +68,7 @@ pub(crate) fn decode(source: &Source) -> std::result::Result<Program, Fault> {
     instructions.push(Instruction { guard: None, operation: Operation::Exit });
     let line = source.line + source.body.matches('\n').count() as u32;
     origins.push(Origin { line, opcode: "ret".into() });
-    Ok(Program { flow: Flow::of(&instructions), instructions, origins, layout: scope.layout })
+    Ok(Program::new(instructions, origins, scope.layout))
 }
 
 type Outline<'a> = (Vec<(u32, Item<'a>)>, Labels<'a>, Vec<Declaration>);

@@ -7,7 +7,6 @@
 use super::order::{NEVER, Order, PENDING, Stamp, THREAD, WARP};
 use super::{Step, fault};
 use crate::program::{Program, SHARED_BASE};
-use crate::ptx::Space;
 use crate::registers::LANES;
 use crate::{FaultKind, Launch};
 
@@ -36,7 +35,7 @@ macro_rules! with_cells {
 impl Shared {
     pub fn new(program: &Program, launch: &Launch) -> Self {
         let len = program.layout.dynamic_shared_offset + launch.dynamic_shared;
-        let shift = program.smallest_access(Space::Shared).ilog2();
+        let shift = program.smallest_shared.ilog2();
         let [writes, last_reads, other_reads] = [(); 3].map(|()| vec![NEVER; len >> shift]);
         Self { bytes: vec![0; len], writes, last_reads, other_reads, shift }
     }

@@ -17,7 +17,6 @@ use super::{Step, fault};
 use crate::ledger::{self, Actor, Clock, Ticket, Watch};
 use crate::memory::Mapping;
 use crate::program::Program;
-use crate::ptx::Space;
 use crate::registers::{LANES, Mask, first};
 use crate::{Fault, FaultKind, Health, Link, Memory};
 
@@ -93,8 +92,8 @@ impl<'a> Global<'a> {
             inherited,
             learned: Clock::default(),
             windows: Vec::new(),
-            grain: program.smallest_access(Space::Global),
-            has_fences: program.has_fences(),
+            grain: program.smallest_global,
+            has_fences: program.has_fences,
         }
     }
 
