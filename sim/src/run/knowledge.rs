@@ -1,8 +1,8 @@
 //! What the threads of a block know of other devices' accesses, and pass on when they release.
 //!
-//! A thread learns by an acquire, or by a relaxed load and then a fence. The others learn from it at
-//! a barrier. A release passes on all that the thread knows, and the accesses of its own block that
-//! are ordered before it.
+//! A thread learns by an acquire, or by a relaxed load and then a fence. The others learn from it
+//! at a barrier. A release passes on all that the thread knows, and the accesses of its own block
+//! that are ordered before it.
 
 use super::order::{Order, Stamp, THREAD};
 use crate::ledger::{Actor, Clock, Point, Ticket};

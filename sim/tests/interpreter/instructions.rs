@@ -50,7 +50,7 @@ fn bit_fields() {
         ("clz.b64 %r0, 1", 63),
         ("bfind.u32 %r0, 0x28", 5),
         ("bfind.shiftamt.u32 %r0, 0x28", 26),
-        ("bfind.shiftamt.u32 %r0, 0", !0),
+        ("bfind.shiftamt.u32 %r0, 0", 0xffff_ffff),
         ("popc.b32 %r0, 0xf1", 5),
         ("brev.b32 %r0, 1", 1 << 31),
         ("mov.b64 %d0, {1, 2}", 0x2_0000_0001),

@@ -117,7 +117,7 @@ impl Global<'_> {
         Ok(())
     }
 
-    /// A fence at system scope: it acquires for the loads before it and releases for the stores after.
+    /// A fence at system scope. It acquires for earlier loads and releases for later stores.
     pub fn fence(&mut self, block: &mut Block, first_thread: usize, mask: Mask) -> Step {
         block.order.tick()?;
         let actor = self.actor(block);
@@ -182,7 +182,7 @@ impl Global<'_> {
         fault(first(part.mask), FaultKind::Scope, format!("this flag is {place}, {BOTH_SIDES}"))
     }
 
-    /// Peer access opens every allocation. One gets a ledger when a peer or a flag first touches it.
+    /// Peer access opens every allocation. Each gets a ledger when a peer or a flag touches it.
     fn share_with_guests(&self, index: usize, part: Lanes) -> Step {
         let mapping = &self.windows[index].mapping;
         if mapping.region.ledger.get().is_none() && self.memory.has_guests() {
