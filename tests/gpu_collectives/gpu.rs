@@ -1,6 +1,6 @@
 //! What any driver can run. With a single GPU, both ranks take it.
 
-use gradwire::comm::{Communicator, Reduction};
+use gradwire::comm::{Communicator, Reduction, Transport};
 use gradwire::cuda::Device;
 
 use crate::job::{Job, Rank};
@@ -11,6 +11,16 @@ fn two_ranks_get_exact_results() {
     Job::on_this_driver(2).run(|rank| {
         checks::everything(rank, 9001);
         checks::same_bits(rank, 211);
+    });
+}
+
+#[test]
+fn nccl_is_exact_or_refuses_a_shared_gpu() {
+    Job::on_this_driver(2).asking_for(Transport::Nccl).run_bare(|mut comm| {
+        if Device::count().unwrap() > 1 {
+            return checks::everything(&mut Rank::attach(comm), 211);
+        }
+        assert_mentions(&comm.attach(&Device::open(0).unwrap()).unwrap_err(), &["share a GPU"]);
     });
 }
 

@@ -9,7 +9,7 @@ use crate::comm::{Algorithm, Reduction};
 use crate::tensor::DType;
 
 /// The bytes that a thread moves at once.
-const UNIT: usize = 16;
+pub(super) const UNIT: usize = 16;
 const WARP: usize = 32;
 /// A unit for each thread. A smaller message would take as long, and more of them longer.
 const LEAST_CHUNK: usize = LINK_THREADS as usize * UNIT;
@@ -184,8 +184,8 @@ impl Planner {
     }
 }
 
-/// Only reductions look at it.
-fn format(dtype: DType) -> u32 {
+/// As the kernels name the type. Only reductions look at it.
+pub(super) fn format(dtype: DType) -> u32 {
     match dtype {
         DType::F16 => params::FORMAT_F16,
         DType::Bf16 => params::FORMAT_BF16,

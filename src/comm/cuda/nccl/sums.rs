@@ -4,14 +4,12 @@
 use super::nccl_sys::{ncclDataType_t, ncclFloat32, ncclFloat64};
 use crate::Result;
 use crate::backend::cuda::driver::Launch;
-use crate::backend::cuda::params::{self, BLOCK_THREADS, CollectiveParams};
+use crate::backend::cuda::params::{BLOCK_THREADS, CollectiveParams};
 use crate::comm::Reduction;
 use crate::comm::call::Call;
+use crate::comm::cuda::plan::{self, UNIT};
 use crate::cuda::Stream;
 use crate::tensor::DType;
-
-/// The bytes of elements that a thread takes.
-const UNIT: usize = 16;
 
 /// The arithmetic of one reduction.
 #[derive(Clone, Copy)]
@@ -76,12 +74,7 @@ impl Sums {
         [input, output]: [u64; 2],
         count: usize,
     ) -> Result<()> {
-        let format = match self.dtype {
-            DType::F16 => params::FORMAT_F16,
-            DType::Bf16 => params::FORMAT_BF16,
-            DType::F64 => params::FORMAT_F64,
-            _ => params::FORMAT_F32,
-        };
+        let format = plan::format(self.dtype);
         let (len, divisor) = (count * self.dtype.size(), self.divisor);
         let blocks = len.div_ceil(UNIT * BLOCK_THREADS as usize) as u32;
         let params = CollectiveParams {
