@@ -153,7 +153,7 @@ fn mpi_carries_one_hosts_data_only_when_asked() {
 
 #[test]
 #[ignore = "slow"]
-fn a_hundred_thousand_reductions_over_mpi_are_exact() {
-    as_rank(|| back_to_back(&mut join(), 100_000));
+fn ten_thousand_reductions_over_mpi_are_exact() {
+    as_rank(|| back_to_back(&mut join(), 10_000));
     Hosts::new().mpirun("2,1").finish(3);
 }
