@@ -1,8 +1,8 @@
 // The two ends of a sum that NCCL adds up, so that it is rounded as gradwire's own kernels round.
 //
-// `start_sums` widens 16-bit numbers to f32. `finish_sums` divides, and rounds once to the elements'
-// format; for f32 and f64 it may work in place. `len` counts the elements' bytes. A thread takes one
-// unit, and memory bounds the speed.
+// `start_sums` widens 16-bit numbers to f32. `finish_sums` divides, and rounds once to the
+// elements' format; for f32 and f64 it may work in place. `len` counts the elements' bytes. A
+// thread takes one unit, and memory bounds the speed.
 
 #include "comm/unit.cuh"
 

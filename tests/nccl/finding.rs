@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use gradwire::comm::Transport;
 
-use crate::{assert_mentions, case, lines_of, route, script, set, stand_in};
+use crate::{assert_mentions, case, forge, lines_of, route, script, set, stand_in};
 
 const UNSET: &str = "GRADWIRE_NCCL=";
 const WHEEL: &str = "lib/python3.12/site-packages/nvidia/nccl/lib";
@@ -20,17 +20,6 @@ fn install(folder: &Path, cuda: &str) -> PathBuf {
     let file = folder.join("libnccl.so.2");
     fs::write(&file, bytes).unwrap();
     file
-}
-
-/// A library that has each of NCCL's functions, and gives this version.
-fn forge(folder: &Path, version: u32) -> PathBuf {
-    let bindings = include_str!("../../src/comm/cuda/nccl/nccl_sys.rs");
-    let names = bindings.split("pub unsafe fn nccl").skip(1).map(|rest| rest.split('(').next());
-    let define = |name| format!("int nccl{name}(int *out) {{ *out = {version}; return 0; }}\n");
-    let (source, library) = (folder.join("forged.c"), folder.join("forged.so"));
-    fs::write(&source, names.flatten().map(define).collect::<String>()).unwrap();
-    lines_of(Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]));
-    library
 }
 
 /// A system's own NCCL comes before any wheel. This hides it behind a file that does not load.
@@ -73,7 +62,7 @@ fn a_wrong_variable_is_an_error_and_starts_no_search() {
         ("that folder has no libnccl.so.2", &|| folder.into()),
         ("does not load", &|| Path::new(env!("CARGO_MANIFEST_DIR")).join("Cargo.toml")),
         ("undefined symbol: ncclGetVersion", &|| crate::LIBRARIES[0].clone()),
-        ("is older than 2.14.0", &|| forge(folder, 2708)),
+        ("is older than 2.14.0", &|| forge(folder, 2708, "")),
         ("needs CUDA 99, and the driver has CUDA 13", &|| install(&folder.join("new"), "99")),
     ];
     for (words, path) in wrong {

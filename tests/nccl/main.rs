@@ -49,6 +49,22 @@ fn stand_in() -> &'static Path {
     &LIBRARIES[1]
 }
 
+/// A library of this version, whose functions do nothing unless the C in `own` defines them.
+fn forge(folder: &Path, version: u32, own: &str) -> PathBuf {
+    let mut text = format!("int ncclGetVersion(int *out) {{ *out = {version}; return 0; }}\n{own}");
+    let bindings = include_str!("../../src/comm/cuda/nccl/nccl_sys.rs");
+    for rest in bindings.split("pub unsafe fn nccl").skip(1) {
+        let name = format!(" nccl{}(", rest.split('(').next().unwrap());
+        if !text.contains(&name) {
+            text += &format!("\nlong{name}) {{ return 0; }}");
+        }
+    }
+    let (source, library) = (folder.join("forged.c"), folder.join("forged.so"));
+    std::fs::write(&source, text).unwrap();
+    lines_of(Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]));
+    library
+}
+
 fn is_copy() -> bool {
     env::var_os(CASE).is_some()
 }

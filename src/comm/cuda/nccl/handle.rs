@@ -198,8 +198,8 @@ impl Entry {
 }
 
 /// Frees the closed communicators. One stays, for a later sweep, if freeing it would wait for
-/// another's kernel, which then could not be aborted; or for a rank that is a thread here, which may
-/// be dropped by this very thread.
+/// another's kernel, which then could not be aborted; or for a rank that is a thread here, which
+/// this very thread may have yet to drop.
 fn sweep(library: &Library, all: &mut Vec<Entry>) {
     let due = |entry: &&Entry| {
         entry.all_closed(all).is_some() && !entry.is_parting(library, all) && !entry.gpu_is_busy()

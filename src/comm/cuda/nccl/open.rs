@@ -177,8 +177,8 @@ fn until(
         let own = done().and_then(|done| match done || start.elapsed() < patience {
             true => Ok(done),
             false => Err(Error::runtime(format!(
-                "NCCL did not {task} in {patience:?}; NCCL_DEBUG=INFO shows what it tries, and \
-                 NCCL_SOCKET_IFNAME chooses its network"
+                "NCCL did not {task} in {patience:?}; raise the timeout, or see what it tries with \
+                 NCCL_DEBUG=INFO"
             ))),
         });
         let own = agree(comm, own)?;

@@ -12,7 +12,7 @@ use super::op::Op;
 use crate::comm::cuda::engine::{Stall, Watched};
 use crate::comm::shm::Sentry;
 use crate::cuda::{Event, Stream};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// NCCL's own thread mostly puts a call on its stream within this time. A first call, which
 /// connects the ranks, takes far longer.
@@ -94,7 +94,13 @@ impl Progress {
             match self.sentry.check().and_then(|()| self.is_idle()) {
                 Ok(false) => thread::sleep(NAP),
                 Ok(true) => return self.handle.close(),
-                Err(_) => return self.handle.abort(),
+                Err(error) => {
+                    // The peers must not trust what the aborted work sends them.
+                    let rank = self.handle.rank;
+                    let message = format!("rank {rank} left after its GPU failed: {error}");
+                    self.sentry.fail(&Error::new(ErrorKind::Peer, message));
+                    return self.handle.abort();
+                }
             }
         }
     }
