@@ -89,3 +89,63 @@ impl Sums {
         unsafe { stream.launch(kernel, Launch { blocks, threads: BLOCK_THREADS }, &params) }
     }
 }
+
+/// The kernels alone, which need neither NCCL nor a second GPU.
+#[cfg(test)]
+mod gpu {
+    use super::*;
+    use crate::cuda::Device;
+    use crate::tensor::{Element, Float, bf16, f16};
+
+    /// Several blocks, and part of a unit.
+    const LEN: usize = 4103;
+
+    /// The values between two sentinels, and so not aligned.
+    fn fenced<T: Element>(values: impl Iterator<Item = T>) -> Vec<T> {
+        let sentinel = bytemuck::pod_read_unaligned(&[0x5a; 8][..size_of::<T>()]);
+        [sentinel].into_iter().chain(values).chain([sentinel]).collect()
+    }
+
+    /// Runs `step` from `input` to an array of `B`, which is the same array if it is as wide.
+    fn check<A: Element, B: Element + PartialEq>(
+        step: unsafe fn(Sums, &mut Stream, u64, u64, usize) -> Result<()>,
+        dtype: DType,
+        input: impl Fn(usize) -> A,
+        expected: impl Fn(A) -> B,
+    ) -> Result<()> {
+        let device = Device::open(0)?;
+        let mut stream = device.stream()?;
+        for len in [0, 1, 5, LEN] {
+            let (mut from, mut to) = (device.zeros::<A>(len + 2)?, device.zeros::<B>(len + 2)?);
+            let mut found = fenced((0..len).map(|_| B::zeroed()));
+            stream.upload(&fenced((0..len).map(&input)), from.view_mut())?;
+            stream.upload(&found, to.view_mut())?;
+            let source = stream.output(&from.view_mut().slice(1..)?)?;
+            let mut to = if A::DTYPE == B::DTYPE { from.view_mut().cast() } else { to.view_mut() };
+            let target = stream.output(&to.reborrow().slice(1..)?)?;
+            // SAFETY: both have this length, and the stream knows of them.
+            unsafe { step(Sums { dtype, divisor: 3 }, &mut stream, source, target, len) }?;
+            stream.download(to.as_view(), &mut found)?;
+            assert!(found == fenced((0..len).map(&input).map(&expected)), "{len} of {dtype}");
+        }
+        Ok(())
+    }
+
+    fn number(index: usize) -> f32 {
+        index as f32 * 1.37 - 1000.0
+    }
+
+    #[test]
+    fn halves_are_widened_exactly() -> Result<()> {
+        check(Sums::start, DType::F16, |at| f16::from_f32(number(at)), Float::to_f32)?;
+        check(Sums::start, DType::Bf16, |at| bf16::from_f32(number(at)), Float::to_f32)
+    }
+
+    #[test]
+    fn sums_are_divided_and_rounded_once() -> Result<()> {
+        check(Sums::finish, DType::F16, number, |sum| f16::from_f32(sum / 3.0))?;
+        check(Sums::finish, DType::Bf16, number, |sum| bf16::from_f32(sum / 3.0))?;
+        check(Sums::finish, DType::F32, number, |sum| sum / 3.0)?;
+        check(Sums::finish, DType::F64, |at| f64::from(number(at)), |sum| sum / 3.0)
+    }
+}
