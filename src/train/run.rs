@@ -166,7 +166,7 @@ impl Job {
                 let times = rank.timeline.take(&mut rank.backend)?;
                 let Lap { step, samples, .. } = lap;
                 let loss = self.finite(trainer.scorer.read()?.loss, "the loss at", step)?;
-                meter.add(&lap, &times);
+                meter.add(rank, &lap, &times)?;
                 observe(Event::Step(Step { step, loss, samples, time: times.whole }))?;
             }
             if ends_epoch {
