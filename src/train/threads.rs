@@ -20,10 +20,12 @@ pub fn fair_threads(comm: &mut Communicator) -> Result<usize> {
         return Ok(default_threads(comm.local_size()));
     }
     let host = comm.host_of(comm.rank());
-    let competes = |&(rank, cores): &(usize, &[u64; 16])| {
-        comm.host_of(rank) == host && cores.iter().zip(own).any(|(theirs, own)| theirs & own != 0)
-    };
-    Ok(default_threads(all.iter().enumerate().filter(competes).count()))
+    let neighbours = all.iter().enumerate().filter(|&(rank, _)| comm.host_of(rank) == host);
+    Ok(default_threads(neighbours.filter(|(_, cores)| overlap(&own, *cores)).count()))
+}
+
+fn overlap(cores: &[u64], others: &[u64]) -> bool {
+    cores.iter().zip(others).any(|(word, other)| word & other != 0)
 }
 
 fn usable_cores() -> usize {
