@@ -16,6 +16,7 @@ fn wrong_flags() {
         ("--optimizer adan", "adam"),
         ("--threads 0", "threads must be from 1"),
         ("--timeout 0", "seconds above 0"),
+        ("--transport tcp", "nccl"),
         ("--device gpu", "cuda:N"),
         ("--device cuda:-1", "cuda:N"),
         ("--dtype f16", "bf16"),
@@ -46,6 +47,17 @@ fn a_build_without_cuda_gives_the_command_that_adds_it() {
         assert!(output.status.success(), "{stderr}");
         assert_eq!(stderr.matches(BUILD).count(), hints, "{flags}: {stderr}");
     }
+}
+
+#[test]
+#[cfg(not(any(feature = "cuda", feature = "mpi")))]
+fn a_build_without_cuda_or_mpi_refuses_several_hosts_with_the_cure() {
+    let place = Place::new();
+    let variables = [("RANK", "0"), ("SIZE", "2"), ("LOCAL_SIZE", "1")]
+        .map(|(name, value)| (format!("OMPI_COMM_WORLD_{name}"), value));
+    let output = place.command(TRAIN).envs(variables).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(2) && stderr.contains("--features mpi"), "{stderr}");
 }
 
 #[test]

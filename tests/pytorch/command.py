@@ -36,6 +36,7 @@ class Run:
     """What a command printed with `--json`."""
 
     events: list[dict]
+    stderr: str = ""
 
     def all(self, kind):
         return [event for event in self.events if event["event"] == kind]
@@ -65,10 +66,13 @@ class Gradwire:
     # A command that runs it, such as the simulator's.
     wrapper: tuple[str, ...] = ()
 
+    def arguments(self, command: str, **options: object) -> list[str]:
+        options = ({"device": self.device} if self.device else {}) | options
+        return [*self.wrapper, str(self.binary), *command.split(), *as_flags(options), "--json"]
+
     def attempt(self, command, **options):
         """The finished process, whatever its status."""
-        options = ({"device": self.device} if self.device else {}) | options
-        arguments = [*self.wrapper, str(self.binary), command, *as_flags(options), "--json"]
+        arguments = self.arguments(command, **options)
         return subprocess.run(
             arguments, cwd=self.folder, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
         )
@@ -76,7 +80,7 @@ class Gradwire:
     def run(self, command, **options):
         result = self.attempt(command, **options)
         assert result.returncode == 0, f"{' '.join(result.args)}\n{result.stderr}"
-        run = Run([json.loads(line) for line in result.stdout.splitlines()])
+        run = Run([json.loads(line) for line in result.stdout.splitlines()], result.stderr)
         assert run.summary["event"] == "summary"
         return run
 

@@ -44,8 +44,8 @@ class Gpus:
         """Runs one rank in the simulator, and reads its report."""
         folder = Path(tempfile.mkdtemp(dir=self.gradwire.folder))
         run = self.simulated(report=folder, **simulator).run(command, **options)
-        (report,) = folder.iterdir()
-        return Trace(run, [json.loads(line) for line in report.read_text().splitlines()])
+        (trace,) = Trace.all(run, folder)
+        return trace
 
 
 @dataclass
@@ -54,6 +54,12 @@ class Trace:
 
     run: Run
     calls: list[Event]
+
+    @staticmethod
+    def all(run: Run, folder: Path) -> list["Trace"]:
+        """One for each process that left a report in `folder`."""
+        reports = (path.read_text().splitlines() for path in folder.iterdir())
+        return [Trace(run, [json.loads(line) for line in lines]) for lines in reports]
 
     def periods(self, last_kernel: str) -> list[list[Event]]:
         """The calls up to and including each launch of a kernel whose name starts so."""

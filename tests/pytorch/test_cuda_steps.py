@@ -1,13 +1,15 @@
 """What a step asks of the driver, as the simulator reports it."""
 
 import re
+import tempfile
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import cases
-from gpus import Event, Gpus, kernels, of_kind
+from gpus import Event, Gpus, Trace, kernels, of_kind
 
 pytestmark = pytest.mark.cuda
 
@@ -70,12 +72,49 @@ def test_evaluation_is_no_part_of_a_steps_time(gpus: Gpus) -> None:
     assert after_evaluation == pytest.approx(first, rel=0.2)
 
 
-def test_ranks_exchange_for_no_longer_than_a_step_takes(gpus: Gpus) -> None:
-    case = cases.SINGLE["sgd"]
-    flags = case.flags(gpus.gradwire) | {"steps": 4, "ranks": 2}
-    summary = gpus.simulated(gpus=2).run("train", **flags).summary
-    times, step_ms = summary["time_ms"], 1000 * case.batch / summary["samples_per_s"]
-    assert 0 < times["communication"] + times["waiting"] < step_ms
+def two_ranks(gpus: Gpus, layers: list[Event], **flags: object) -> list[Trace]:
+    folder = Path(tempfile.mkdtemp(dir=gpus.gradwire.folder))
+    model = gpus.gradwire.model_file(cases.spec([5], "cross_entropy", *layers))
+    gradwire = gpus.simulated(gpus=2, nccl=True, report=folder)
+    run = gradwire.run("train", model=model, batch=2, optimizer="sgd", ranks=2, **flags)
+    return Trace.all(run, folder)
+
+
+@pytest.mark.parametrize("transport", ["peer", "shm", "nccl"])
+def test_an_exchange_never_stalls_the_gpu(gpus: Gpus, transport: str) -> None:
+    # Enough steps for the ranks to compare their times on the way.
+    for trace in two_ranks(gpus, [cases.linear(2)], steps=35, transport=transport):
+        calls = [call for period in trace.periods("optimizer_")[2:] for call in period]
+        if transport == "nccl":
+            # The test NCCL's own threads wait for its copies.
+            launches = of_kind(calls, "launch")
+            (compute,) = {call["stream"] for call in launches if call["kernel"] == "convert"}
+            calls = [call for call in of_kind(calls, "wait") if call["stream"] == compute]
+        assert of_kind(calls, "wait")
+        assert_no_stall(calls)
+
+
+def test_a_bucket_is_summed_and_applied_while_backward_goes_on(gpus: Gpus) -> None:
+    """The last layer fills a bucket, and the layers before it make another."""
+    before = [cases.linear(8), cases.linear(8), cases.linear(1024)]
+    traces = two_ranks(gpus, [*before, cases.linear(1024)], steps=2)
+    for trace in traces:
+        launches = of_kind(trace.periods("loss_")[1], "launch")
+        # The compute stream's kernels are dots, and the others are all-reduce and optimizer.
+        compute = launches[-1]["stream"]
+        order = "".join("." if it["stream"] == compute else it["kernel"][0] for it in launches)
+        assert re.fullmatch(r"\.+ao\.+aoa\.+", order), order
+
+    def exchange_ms(summary: Event) -> float:
+        times = summary["time_ms"]
+        assert times["communication"] > 0
+        # The simulator's clock also ticks between the spans.
+        assert 0.85 < sum(times.values()) * summary["samples_per_s"] / 2000 <= 1
+        return float(times["communication"] + times["waiting"] + times["update"])
+
+    # By that clock, the large bucket adds nothing to what a model with only the small one pays.
+    small = two_ranks(gpus, before, steps=2)[0].run.summary
+    assert exchange_ms(traces[0].run.summary) <= 1.1 * exchange_ms(small)
 
 
 def test_prediction_never_stalls_the_gpu(gpus: Gpus) -> None:

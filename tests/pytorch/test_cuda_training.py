@@ -129,7 +129,7 @@ def test_ranks_with_uneven_and_empty_shares(gpus: Gpus, ranks: int, precision: s
     assert run.summary["sent_bytes_per_step"] >= 4 * run.start["parameters"]
 
 
-def test_ranks_with_several_buckets_and_pieces(gpus: Gpus) -> None:
+def test_ranks_with_several_buckets(gpus: Gpus) -> None:
     layers = cases.linear(1030), cases.leaky(0.2), cases.linear(1030), cases.linear(2)
     case = Case(cases.spec([5], "cross_entropy", *layers), cases.sgd(0.01), samples=3, batch=3)
     assert_matches(gpus.simulated(gpus=2), case, 2, ranks=2)

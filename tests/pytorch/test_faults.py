@@ -1,0 +1,144 @@
+"""A lost rank ends the others, on each transport. No launcher ends them here, unless it is MPI's.
+
+The simulator reports a kernel that is left spinning, and `Process.end` fails on that.
+"""
+
+import os
+import signal
+import time
+from typing import Any
+
+import pytest
+
+import cases
+from command import Gradwire
+from gpus import Gpus
+from hosts import Hosts
+from launchers import Ended, Process, srun, under
+
+PROMISED = 5
+TIMEOUT = 3
+
+ONE_HOST, TWO_HOSTS = ["alpha"] * 3, ["alpha", "beta", "beta"]
+
+# The device, the transport, and each rank's host.
+GROUPS = {
+    "cpu": ("cpu", "shm", ONE_HOST),
+    "peer": ("cuda", "peer", ONE_HOST),
+    "shm": ("cuda", "shm", ONE_HOST),
+    "nccl": ("cuda", "nccl", ONE_HOST),
+    "nccl-hosts": ("cuda", "nccl", TWO_HOSTS),
+}
+
+each_group = pytest.mark.parametrize(
+    "group",
+    [name if name == "cpu" else pytest.param(name, marks=pytest.mark.cuda) for name in GROUPS],
+)
+
+
+def endless(gradwire: Gradwire, **options: Any) -> dict[str, Any]:
+    flags: dict[str, Any] = cases.LOSSES["logits"].flags(gradwire)
+    return flags | {"steps": 10**9, "save": "weights"} | options
+
+
+def start(gpus: Gpus, hosts: Hosts, group: str, **options: Any) -> tuple[list[Process], list[int]]:
+    """The ranks of a run that is under way, and their process ids."""
+    device, transport, places = GROUPS[group]
+    gradwire = gpus.gradwire if device == "cpu" else gpus.simulated(gpus=3, nccl=True)
+    options = endless(gradwire, transport=transport, **options)
+    ranks = srun(hosts, gradwire, places).start_all("train", **options)
+    event = ranks[0].start_event()
+    assert (event["device"], event["transport"]) == (device, transport)
+    return ranks, event["pids"]
+
+
+def assert_names(ended: Ended, rank: int) -> None:
+    assert ended.returncode == 1, ended.stderr
+    assert f"rank {rank}" in ended.stderr.partition("error: ")[2], ended.stderr
+
+
+@each_group
+@pytest.mark.parametrize("victim", [pytest.param(0, marks=pytest.mark.slow), 2])
+def test_a_dead_rank(gpus: Gpus, hosts: Hosts, group: str, victim: int) -> None:
+    ranks, pids = start(gpus, hosts, group)
+    os.kill(pids[victim], signal.SIGKILL)
+    deadline = time.monotonic() + PROMISED
+    ranks.pop(victim).end(deadline)
+    for rank in ranks:
+        assert_names(rank.end(deadline), victim)
+    assert not (gpus.gradwire.folder / "weights").exists()
+    hosts.assert_nothing_is_left()
+
+
+@each_group
+def test_a_stopped_rank(gpus: Gpus, hosts: Hosts, group: str) -> None:
+    ranks, pids = start(gpus, hosts, group, timeout=TIMEOUT)
+    os.kill(pids[1], signal.SIGSTOP)
+    stopped = time.monotonic()
+    for rank in ranks[::2]:
+        assert_names(rank.end(stopped + TIMEOUT + PROMISED), 1)
+    assert time.monotonic() - stopped > TIMEOUT / 2
+    os.kill(pids[1], signal.SIGCONT)
+    assert ranks[1].end(time.monotonic() + PROMISED).returncode == 1
+    hosts.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize("places", [ONE_HOST, TWO_HOSTS], ids=["one-host", "two-hosts"])
+def test_a_rank_that_never_arrives(gradwire: Gradwire, hosts: Hosts, places: list[str]) -> None:
+    job = srun(hosts, gradwire, places)
+    ranks = [job.start(rank, "train", **endless(gradwire, timeout=TIMEOUT)) for rank in (0, 1)]
+    deadline = time.monotonic() + TIMEOUT + PROMISED
+    for rank in ranks:
+        assert_names(rank.end(deadline), 2)
+    hosts.assert_nothing_is_left()
+
+
+@pytest.mark.cuda
+def test_a_cut_network_under_nccl(gpus: Gpus, hosts: Hosts) -> None:
+    ranks, _ = start(gpus, hosts, "nccl-hosts", timeout=TIMEOUT)
+    hosts.ask("cut")
+    deadline = time.monotonic() + TIMEOUT + PROMISED
+    for rank in ranks:
+        ended = rank.end(deadline)
+        assert (ended.returncode, "timed out" in ended.stderr) == (1, True), ended.stderr
+    hosts.assert_nothing_is_left()
+
+
+@pytest.mark.cuda
+def test_a_dead_gpu_rank_under_the_commands_own_launcher(gpus: Gpus, hosts: Hosts) -> None:
+    gradwire = under(hosts.on("alpha"), gpus.simulated(gpus=2))
+    job = Process(gradwire, "train", **endless(gradwire, ranks=2))
+    os.kill(job.start_event()["pids"][1], signal.SIGKILL)
+    assert_names(job.end(time.monotonic() + PROMISED), 1)
+    hosts.assert_nothing_is_left()
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "stopped"])
+def test_a_lost_rank_under_mpi(gradwire: Gradwire, hosts: Hosts, fault: signal.Signals) -> None:
+    timeout = TIMEOUT if fault == signal.SIGSTOP else 600
+    job = Process(
+        under(hosts.mpirun(2, 2), gradwire), "train", **endless(gradwire, timeout=timeout)
+    )
+    os.kill(job.start_event()["pids"][3], fault)
+    ended = job.end(time.monotonic() + PROMISED + (TIMEOUT if fault == signal.SIGSTOP else 0))
+    assert ended.returncode != 0
+    assert "rank 3" in ended.stdout.splitlines()[-1], ended.stderr
+    hosts.assert_nothing_is_left()
+
+
+@pytest.mark.mpi
+def test_a_cut_network_under_mpi(gradwire: Gradwire, hosts: Hosts) -> None:
+    """mpirun may wait long for its daemon beyond the cut, so this watches the ranks themselves."""
+    job = Process(
+        under(hosts.mpirun(2, 2), gradwire), "train", **endless(gradwire, timeout=TIMEOUT)
+    )
+    job.start_event()
+    assert hosts.ask("left").count(" gradwire\n") == 4
+    hosts.ask("cut")
+    deadline = time.monotonic() + TIMEOUT + PROMISED
+    while " gradwire\n" in hosts.ask("left"):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    job.popen.kill()
+    assert "timed out" in job.end().stdout.splitlines()[-1]
