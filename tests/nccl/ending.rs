@@ -45,8 +45,8 @@ fn hold(stream: &gradwire::cuda::Stream, barrier: &'static Barrier) {
     }
 }
 
-/// Rank 1's GPU never reaches its calls, so rank 0's waits in both lanes. Rank 1's goes on only
-/// once the group has failed.
+/// Rank 1's GPU is held before its calls until rank 0's have ended, in both lanes, which only an
+/// abort can bring about.
 fn strand(timeout: Duration, fail: impl Fn(&gradwire::comm::Communicator) + Sync, words: &str) {
     static HELD: Barrier = Barrier::new(2);
     let mut config = config(Transport::Nccl);
@@ -65,14 +65,12 @@ fn strand(timeout: Duration, fail: impl Fn(&gradwire::comm::Communicator) + Sync
         lanes[0].barrier().unwrap();
         if lanes[0].rank() == 1 {
             fail(&lanes[0]);
-            let mut idle = device.stream().unwrap();
-            while idle.synchronize().is_ok() {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            HELD.wait();
         }
         for stream in &mut streams {
             assert_mentions(&stream.synchronize().unwrap_err().to_string(), &[words]);
+        }
+        if lanes[0].rank() == 0 {
+            HELD.wait();
         }
     });
     route(&[0, 1], Transport::Nccl).unwrap();
