@@ -1,9 +1,13 @@
-"""`doctor` and `bench all-reduce` between simulated GPUs."""
+"""`doctor` and `bench all-reduce` between simulated GPUs, and between the test hosts."""
 
 from pathlib import Path
 
 import pytest
 
+from command import Gradwire
+from gpus import Gpus
+from hosts import Hosts
+from launchers import srun, under
 from simulated import checked, launched, simulate
 
 pytestmark = pytest.mark.cuda
@@ -55,3 +59,18 @@ def test_a_sweep_fits_itself_to_the_gpus_memory() -> None:
     run = simulate(small, f"{BENCH} --algorithm ring --min-bytes 128K")
     assert [row["bytes"] for row in run.all("all_reduce")] == [128 << 10, 512 << 10]
     assert "does not fit" in simulate(small, f"{BENCH} --bytes 4M", 2).summary["message"]
+
+
+def test_hosts_that_only_nccl_joins_have_their_gpus_tried(gpus: Gpus, hosts: Hosts) -> None:
+    job = srun(hosts, gpus.simulated(nccl=True), ["alpha", "beta"])
+    run = job.run("doctor", only="f32/worked/slope")
+    assert [(it["device"], it["transport"]) for it in run.all("links")] == [("cuda", "nccl")]
+    assert run.summary["unchecked"] == ["cpu links"]
+    rows = job.run("bench all-reduce", max_bytes=8, runs=1).all("all_reduce")
+    assert [row["algorithm"] for row in rows] == ["auto"]
+
+
+@pytest.mark.mpi
+def test_doctor_checks_the_links_that_mpi_carries(gradwire: Gradwire, hosts: Hosts) -> None:
+    run = under(hosts.mpirun(2, 1), gradwire).run("doctor", only="f32/worked/slope")
+    assert [(it["transport"], it["links"]) for it in run.all("links")] == [("mpi", 6)]
