@@ -17,6 +17,8 @@ fn wrong_flags() {
         ("--threads 0", "threads must be from 1"),
         ("--timeout 0", "seconds above 0"),
         ("--transport tcp", "nccl"),
+        ("--transport nccl", "--device cuda"),
+        ("--transport peer", "--device cuda"),
         ("--device gpu", "cuda:N"),
         ("--device cuda:-1", "cuda:N"),
         ("--dtype f16", "bf16"),

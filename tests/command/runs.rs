@@ -196,6 +196,7 @@ fn text_shows_progress_warnings_and_a_summary() {
         ["step 3/3", "loss", "samples/s", "left"].iter().all(|word| progress.contains(word)),
         "{progress}"
     );
+    assert_eq!(stdout.matches("transport shm: ").count(), 1, "{stdout}");
     assert_eq!(stdout.matches("3 steps").count(), 1, "{stdout}");
 }
 

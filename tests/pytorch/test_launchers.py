@@ -113,11 +113,3 @@ def test_ranks_may_differ_in_threads_and_kernels(gradwire: Gradwire, hosts: Host
     """A save checks that the replicas have the same bits."""
     job = srun(hosts, gradwire, ["alpha"] * 2, (), ("GRADWIRE_CPU=portable",))
     assert_matches(replace(job, own={1: {"threads": 3}}), cases.SHARES["uneven-adam"], 10)
-
-
-@pytest.mark.parametrize("transport", ["peer", "nccl"])
-def test_the_cpu_refuses_a_transport_of_gpus(
-    gradwire: Gradwire, hosts: Hosts, transport: str
-) -> None:
-    job = srun(hosts, gradwire, ["alpha"] * 2)
-    assert transport in refusal(job, model="fashion", transport=transport)

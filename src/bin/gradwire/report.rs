@@ -101,8 +101,7 @@ impl Reporter {
             count(pids.len() as u64, "rank")
         );
         if pids.len() > 1 {
-            let hosts = count(start.hosts as u64, "host");
-            text += &format!("\ntransport: {transport}, on {hosts}: {}", printable(reason));
+            text += &format!("\ntransport {transport}: {}", printable(reason));
         }
         if !classes.is_empty() {
             let more = if classes.len() > CLASSES_SHOWN { ", ..." } else { "" };

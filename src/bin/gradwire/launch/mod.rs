@@ -72,7 +72,7 @@ pub fn run(
         return Err(Failure { status: 2, message });
     }
     if ranks == 1 {
-        Ok(job(&mut Communicator::single())?)
+        Ok(job(&mut Communicator::local_group(1, config)?[0])?)
     } else if is_rank() {
         rank::run(ranks, config, job)
     } else {
