@@ -20,6 +20,7 @@ def failure(gradwire: Gradwire, status: int = 2, **flags: object) -> str:
     """The message of a training run that fails. Bad input must be refused before any work."""
     result = gradwire.attempt("train", **flags)
     assert result.returncode == status, result.stderr
+    assert "the simulator saw" not in result.stderr, result.stderr
     events = [json.loads(line) for line in result.stdout.splitlines()]
     assert status != 2 or len(events) == 1
     assert events[-1]["message"] in result.stderr
@@ -119,6 +120,15 @@ def test_the_memory_that_is_asked_for_is_what_is_used(gpus: Gpus, precision: str
     assert used == pytest.approx(needed + limit - free, rel=1e-4)
 
 
+def test_the_memory_that_is_free_leaves_out_the_transports(gpus: Gpus) -> None:
+    gradwire = gpus.simulated(gpus=2, memory=128 << 20)
+    (_, alone), (_, on_host), (_, with_inbox) = (
+        byte_counts(failure(gradwire, **flags))
+        for flags in ({}, {"ranks": 2, "transport": "shm"}, {"ranks": 2, "transport": "peer"})
+    )
+    assert alone >= on_host > with_inbox + (1 << 20)
+
+
 def test_a_batch_past_what_the_kernels_can_index(gpus: Gpus) -> None:
     gradwire = gpus.simulated(memory="80G", launch_only=True)
     message = failure(gradwire, dtype="bf16", batch=512)
@@ -126,12 +136,13 @@ def test_a_batch_past_what_the_kernels_can_index(gpus: Gpus) -> None:
     assert "at most 511 samples" in message
 
 
-@pytest.mark.parametrize("steps", [2, 6])
-def test_a_loss_that_is_not_finite_saves_nothing(gpus: Gpus, steps: int) -> None:
+@pytest.mark.parametrize(("steps", "ranks"), [(2, 1), (6, 1), (6, 2)])
+def test_a_loss_that_is_not_finite_saves_nothing(gpus: Gpus, steps: int, ranks: int) -> None:
     """The loss is read a step late, and here it goes wrong at the last step or in mid-run."""
     case = replace(cases.SINGLE["mse"], settings=cases.sgd(1e30))
     path = gpus.gradwire.folder / "weights.safetensors"
     path.write_text("the old weights")
-    message = failure(gpus.any(), 1, **case.flags(gpus.gradwire), steps=steps, save=path)
+    gradwire = gpus.any() if ranks == 1 else gpus.simulated(gpus=ranks)
+    message = failure(gradwire, 1, **case.flags(gradwire), steps=steps, save=path, ranks=ranks)
     assert "the loss at step 2" in message
     assert path.read_text() == "the old weights"

@@ -30,10 +30,12 @@ GROUPS = {
     "nccl-hosts": ("cuda", "nccl", TWO_HOSTS),
 }
 
-each_group = pytest.mark.parametrize(
-    "group",
-    [name if name == "cpu" else pytest.param(name, marks=pytest.mark.cuda) for name in GROUPS],
-)
+
+def groups(*names: str, slow: tuple[str, ...] = ()) -> pytest.MarkDecorator:
+    def marks(name: str) -> list[pytest.MarkDecorator]:
+        return [pytest.mark.cuda] * (name != "cpu") + [pytest.mark.slow] * (name in slow)
+
+    return pytest.mark.parametrize("group", [pytest.param(it, marks=marks(it)) for it in names])
 
 
 def endless(gradwire: Gradwire, **options: Any) -> dict[str, Any]:
@@ -57,7 +59,7 @@ def assert_names(ended: Ended, rank: int) -> None:
     assert f"rank {rank}" in ended.stderr.partition("error: ")[2], ended.stderr
 
 
-@each_group
+@groups(*GROUPS)
 @pytest.mark.parametrize("victim", [pytest.param(0, marks=pytest.mark.slow), 2])
 def test_a_dead_rank(gpus: Gpus, hosts: Hosts, group: str, victim: int) -> None:
     ranks, pids = start(gpus, hosts, group)
@@ -70,7 +72,7 @@ def test_a_dead_rank(gpus: Gpus, hosts: Hosts, group: str, victim: int) -> None:
     hosts.assert_nothing_is_left()
 
 
-@each_group
+@groups(*GROUPS, slow=("cpu", "nccl"))
 def test_a_stopped_rank(gpus: Gpus, hosts: Hosts, group: str) -> None:
     ranks, pids = start(gpus, hosts, group, timeout=TIMEOUT)
     os.kill(pids[1], signal.SIGSTOP)
@@ -83,7 +85,27 @@ def test_a_stopped_rank(gpus: Gpus, hosts: Hosts, group: str) -> None:
     hosts.assert_nothing_is_left()
 
 
-@pytest.mark.parametrize("places", [ONE_HOST, TWO_HOSTS], ids=["one-host", "two-hosts"])
+@groups("peer", "nccl", slow=("nccl",))
+@pytest.mark.parametrize("signalled", [[1], [0, 1, 2]], ids=["one", "all"])
+def test_a_signal_ends_gpu_ranks_in_order(
+    gpus: Gpus, hosts: Hosts, group: str, signalled: list[int]
+) -> None:
+    ranks, pids = start(gpus, hosts, group)
+    for rank in signalled:
+        os.kill(pids[rank], signal.SIGTERM)
+    deadline = time.monotonic() + PROMISED
+    statuses = [rank.end(deadline).returncode for rank in ranks]
+    # The first to go may be missed before the others have acted on their own signals.
+    assert 143 in statuses
+    assert set(statuses) <= {1, 143}
+    hosts.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize(
+    "places",
+    [pytest.param(ONE_HOST, marks=pytest.mark.slow), TWO_HOSTS],
+    ids=["one-host", "two-hosts"],
+)
 def test_a_rank_that_never_arrives(gradwire: Gradwire, hosts: Hosts, places: list[str]) -> None:
     job = srun(hosts, gradwire, places)
     ranks = [job.start(rank, "train", **endless(gradwire, timeout=TIMEOUT)) for rank in (0, 1)]
