@@ -118,6 +118,8 @@ impl Communicator {
     /// same kind, whose message is this one's after `rank N: `. The group keeps its first failure.
     pub fn abort(&self, error: &Error) {
         let error = error.clone().at(format_args!("rank {}", self.rank));
+        #[cfg(feature = "cuda")]
+        self.gpu.note_told();
         match &self.host {
             Host::Alone(failure) => drop(failure.set(error)),
             Host::Shared(lane) => lane.abort(&error),

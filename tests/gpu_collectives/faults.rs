@@ -2,6 +2,7 @@
 //!
 //! The simulator fails any process that leaves a kernel spinning, or frees memory under a peer.
 
+use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
 use gradwire::comm::{Algorithm, Communicator, Config, Reduction, Transport};
@@ -100,7 +101,7 @@ fn a_stopped_rank_is_named_at_the_timeout_through_the_host() {
 }
 
 #[test]
-fn a_drop_ends_the_kernels_that_wait_for_a_dead_rank() {
+fn a_drop_ends_the_work_that_waits_for_a_dead_rank_and_the_next_wait_tells() {
     let body = |rank: &mut Rank| {
         let mut data = rank.device.zeros::<f32>(LONG).unwrap();
         for _ in 0..3 {
@@ -109,6 +110,9 @@ fn a_drop_ends_the_kernels_that_wait_for_a_dead_rank() {
         if rank.comm.rank() == 1 {
             kill_process(getpid(), Signal::KILL).unwrap();
         }
+        rank.comm = Communicator::single();
+        assert_mentions(&rank.stream.synchronize().unwrap_err(), &["rank 1", "died"]);
+        rank.stream.synchronize().unwrap();
     };
     Job::over(Way::Peer, 2, &[]).supervise(body, |ranks| ranks.finish(Some(1)));
 }
@@ -133,15 +137,31 @@ fn a_rank_that_leaves_after_its_gpu_failed_is_named() {
 }
 
 #[test]
-fn a_rank_that_has_finished_may_leave_first() {
-    Job::over(Way::Peer, 3, &["--delays", "7"]).run(|rank| {
-        let values = [rank.comm.rank() as f32; 50_021];
-        let mut data = Array::new(rank, &values);
-        rank.comm.on(&mut rank.stream).broadcast(data.view_mut(), 0).unwrap();
-        if rank.comm.rank() > 0 {
-            std::thread::sleep(Duration::from_millis(1500));
-            data.check(rank, &[0.0; 50_021], "after the root left");
+#[allow(unsafe_code)]
+fn a_rank_that_has_finished_stays_until_its_peers_have_answered() {
+    const HOLD: Duration = Duration::from_secs(3);
+    extern "C" fn hold(_: *mut c_void) {
+        std::thread::sleep(HOLD);
+    }
+    unsafe extern "C" {
+        fn cuCtxSetCurrent(context: *mut c_void) -> i32;
+        fn cuLaunchHostFunc(on: *mut c_void, call: extern "C" fn(*mut c_void), data: usize) -> i32;
+    }
+    Job::over(Way::Peer, 3, &[]).run(|rank| {
+        let own = rank.comm.rank();
+        let (mut data, start) = (Array::new(rank, &[own as f32; 20_011]), Instant::now());
+        if own == 1 {
+            // SAFETY: the context and the stream live.
+            unsafe {
+                assert_eq!(cuCtxSetCurrent(rank.device.as_raw()), 0);
+                assert_eq!(cuLaunchHostFunc(rank.stream.as_raw(), hold, 0), 0);
+            }
         }
+        // The root's whole array fits in the slots, so its kernel ends at once.
+        rank.comm.on(&mut rank.stream).broadcast(data.view_mut(), 0).unwrap();
+        data.check(rank, &[0.0; 20_011], "the broadcast");
+        rank.comm = Communicator::single();
+        assert!(start.elapsed() >= HOLD);
     });
 }
 

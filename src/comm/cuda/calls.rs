@@ -113,11 +113,13 @@ impl OnStream<'_> {
             comm.agree(call, counts)?;
             lane.sent_bytes += engine.run(comm, stream, work)?;
             // A peer's host may wait for this work while this one waits for that peer.
-            stream.flush()
+            stream.flush()?;
+            // A thread that frees memory waits for its kernel, and holds up the others' launches.
+            if lane.has_threads { comm.barrier() } else { Ok(()) }
         };
-        let outcome = { attempt }().inspect_err(|error| comm.abort(error));
+        let outcome = { attempt }();
         comm.gpu.0.0 = Some(lane);
-        outcome
+        outcome.inspect_err(|error| comm.abort(error))
     }
 }
 

@@ -17,6 +17,7 @@ pub(super) struct Choice {
     pub engine: Option<Box<dyn Engine>>,
     pub route: Route,
     pub peer_faults: Vec<PeerFault>,
+    pub has_threads: bool,
 }
 
 /// An engine and what it is, or why it cannot be had.
@@ -26,7 +27,7 @@ pub(super) fn choose(comm: &mut Communicator, device: &Device) -> Result<Choice>
     if comm.size() == 1 {
         let reason = "a lone rank sends nothing".into();
         let route = Route { transport: Transport::Peer, reason, is_fallback: false };
-        return Ok(Choice { engine: None, route, peer_faults: Vec::new() });
+        return Ok(Choice { engine: None, route, peer_faults: Vec::new(), has_threads: false });
     }
     let (asked, roster) = (comm.config.transport, Roster::gather(comm, device)?);
     let candidates: &[Transport] = match asked {
@@ -48,7 +49,8 @@ pub(super) fn choose(comm: &mut Communicator, device: &Device) -> Result<Choice>
                 let (reason, is_fallback) = (format!("{what}, as {why}"), !refusals.is_empty());
                 let route = Route { transport, reason, is_fallback };
                 let peer_faults = search.peer_faults.unwrap_or_default();
-                return Ok(Choice { engine: Some(engine), route, peer_faults });
+                let has_threads = search.roster.has_threads();
+                return Ok(Choice { engine: Some(engine), route, peer_faults, has_threads });
             }
             Err(why) => refusals.push(format!("{transport} cannot be used ({why})")),
         }
@@ -90,7 +92,7 @@ impl Search<'_> {
         if let Some(why) = self.peer_faults.as_deref().and_then(summarise) {
             return Ok(Err(why));
         }
-        let kernels = Kernels::new(self.device, self.comm.rank(), inboxes)?;
+        let kernels = Kernels::new(self.comm, self.device, inboxes)?;
         Ok(Ok((Box::new(kernels), "gradwire's kernels over peer memory".into())))
     }
 
@@ -101,7 +103,7 @@ impl Search<'_> {
                 let inboxes = Inboxes::on_host(self.comm, self.device, &self.roster)?;
                 let faults = probe(self.comm, self.device, &self.roster, &inboxes)?;
                 let Some(why) = summarise(&faults) else {
-                    let kernels = Kernels::new(self.device, self.comm.rank(), inboxes)?;
+                    let kernels = Kernels::new(self.comm, self.device, inboxes)?;
                     let what = "gradwire's kernels over pinned host memory".into();
                     return Ok(Ok((Box::new(kernels), what)));
                 };

@@ -3,6 +3,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
@@ -131,18 +132,34 @@ impl Inboxes {
 
     /// What the peers' probes have left in this rank's inbox, in order of local rank.
     pub fn probed_words(&self) -> Result<Vec<u32>> {
-        let len = Layout::COUNTERS / size_of::<u32>();
+        self.read(0..Layout::COUNTERS)
+    }
+
+    /// For each block, and in it for each peer, the low half of the count of this rank's messages
+    /// that the peer has taken.
+    pub fn taken_counts(&self) -> Result<Vec<u32>> {
+        let counters = self.read(Layout::COUNTERS..self.layout.slots())?;
+        let counts = counters.into_iter().step_by(COUNTER_BYTES as usize / size_of::<u32>());
+        Ok(counts.skip(1).step_by(2).collect())
+    }
+
+    /// These bytes of this rank's inbox.
+    fn read(&self, bytes: Range<usize>) -> Result<Vec<u32>> {
+        let len = bytes.len() / size_of::<u32>();
         match &self.memory {
             Memory::Peer(PeerMemory { lent, .. }) => {
                 let mut words = vec![0; len];
                 if let Some(Lent { inbox, .. }) = lent {
-                    let probed = inbox.view().slice(..Layout::COUNTERS)?.cast();
-                    inbox.device().stream()?.download(probed, &mut words)?;
+                    inbox
+                        .device()
+                        .stream()?
+                        .inspect(inbox.view().slice(bytes)?.cast(), &mut words)?;
                 }
                 Ok(words)
             }
             Memory::Host(_, commons) => {
-                let start = self.local_rank * self.layout.bytes() / size_of::<u32>();
+                let start =
+                    (self.local_rank * self.layout.bytes() + bytes.start) / size_of::<u32>();
                 Ok(commons.words()[start..][..len].iter().map(|word| word.load(Acquire)).collect())
             }
         }

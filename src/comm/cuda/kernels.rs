@@ -4,6 +4,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread;
+use std::time::Duration;
 
 use super::engine::{Engine, Stall, Watched, Work};
 use super::inboxes::{Inboxes, Layout, MOST_RANKS};
@@ -12,6 +14,7 @@ use crate::Result;
 use crate::backend::cuda::driver::MappedWords;
 use crate::backend::cuda::params::{FIRST_STALL, LEDGER_WORDS, Links, STALL_ABANDONED};
 use crate::comm::Communicator;
+use crate::comm::shm::{Sentry, Watch, timeout_error};
 use crate::cuda::{Buffer, Device, Stream};
 
 /// A block's threads that wait for peers: one each way for each rank.
@@ -23,12 +26,15 @@ pub(super) struct Kernels {
     /// Every launch writes it. So the calls of one lane run in order on any streams, and dropping
     /// it waits for them all, which is why it comes before the memory that they use.
     ledger: Buffer<u64>,
-    _inboxes: Inboxes,
+    inboxes: Inboxes,
     signals: Arc<Signals>,
+    sentry: Sentry,
+    timeout: Duration,
 }
 
 impl Kernels {
-    pub fn new(device: &Device, rank: usize, inboxes: Inboxes) -> Result<Self> {
+    pub fn new(comm: &mut Communicator, device: &Device, inboxes: Inboxes) -> Result<Self> {
+        let (rank, sentry, timeout) = (comm.rank(), comm.sentry()?, comm.config.timeout);
         let layout @ Layout { blocks, ranks: size } = inboxes.layout;
         let ledger = device.zeros(blocks * LEDGER_WORDS as usize)?;
         let signals = MappedWords::new(device, FIRST_STALL as usize + blocks * WATCHERS)?;
@@ -46,7 +52,42 @@ impl Kernels {
         let speed = if inboxes.are_on_gpus() { Speed::PEER } else { Speed::HOST };
         let (planner, signals) =
             (Planner { rank, size, blocks, speed }, Arc::new(Signals(signals)));
-        Ok(Self { planner, links, ledger, _inboxes: inboxes, signals })
+        Ok(Self { planner, links, ledger, inboxes, signals, sentry, timeout })
+    }
+
+    /// Waits until the peers have taken all that this rank sent. They say so in its inbox, which is
+    /// their kernels' last use of it.
+    fn await_last_answers(&self) -> Result<()> {
+        let Planner { rank, size, .. } = self.planner;
+        let mut ledger = vec![0; self.ledger.len()];
+        self.ledger.device().stream()?.inspect(self.ledger.view(), &mut ledger)?;
+        let peers = (0..size).filter(|&peer| peer != rank);
+        let sent = (ledger.chunks(LEDGER_WORDS as usize))
+            .flat_map(|block| peers.clone().map(|peer| (peer, block[MOST_RANKS + peer] as u32)));
+        let mut watch = Watch::start();
+        loop {
+            let mut counts = sent.clone().zip(self.inboxes.taken_counts()?);
+            let Some(((peer, _), _)) = counts.find(|&((_, sent), taken)| sent != taken) else {
+                return Ok(());
+            };
+            self.sentry.look()?;
+            if watch.tick().is_some_and(|elapsed| elapsed >= self.timeout) {
+                let error = timeout_error(self.timeout, &[peer], "finish a collective on its GPU");
+                return Err(self.sentry.fail(&error));
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+impl Drop for Kernels {
+    /// This process may be about to exit, which would free its inbox under a peer's kernel. Shared
+    /// memory of the host outlasts it.
+    fn drop(&mut self) {
+        if self.inboxes.are_on_gpus() {
+            // The group has any error.
+            let _ = self.await_last_answers();
+        }
     }
 }
 

@@ -36,10 +36,12 @@ struct Lane {
     route: Route,
     peer_faults: Vec<PeerFault>,
     sent_bytes: u64,
+    /// Whether any two ranks are threads of one process.
+    has_threads: bool,
     /// A lone rank has none. Dropping it waits for its work, which only the watchdog can cut short,
     /// so it comes before that.
     engine: Option<Box<dyn Engine>>,
-    _watchdog: Option<Watchdog>,
+    watchdog: Option<Watchdog>,
 }
 
 impl Attachment {
@@ -49,6 +51,11 @@ impl Attachment {
 
     pub fn sent_bytes(&self) -> u64 {
         self.lane().map_or(0, |lane| lane.sent_bytes)
+    }
+
+    /// Notes that the caller knows that the group has failed.
+    pub fn note_told(&self) {
+        self.lane().and_then(|lane| lane.watchdog.as_ref()).inspect(|it| it.note_told());
     }
 
     fn lane(&self) -> Option<&Lane> {
@@ -116,10 +123,11 @@ impl Communicator {
     }
 
     fn open_lane(&mut self, device: &Device) -> Result<Lane> {
-        let choose::Choice { engine, route, peer_faults } = choose::choose(self, device)?;
+        let choose::Choice { engine, route, peer_faults, has_threads } =
+            choose::choose(self, device)?;
         let work = engine.as_ref().and_then(|engine| engine.watched());
         let watchdog = work.map(|work| Watchdog::start(work, self, device)).transpose()?;
         let device = device.clone();
-        Ok(Lane { device, route, peer_faults, sent_bytes: 0, engine, _watchdog: watchdog })
+        Ok(Lane { device, route, peer_faults, sent_bytes: 0, has_threads, engine, watchdog })
     }
 }

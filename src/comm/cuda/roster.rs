@@ -56,9 +56,18 @@ impl Roster {
     /// Two ranks that are threads on one GPU. Their streams may share a hardware queue, so neither's
     /// kernels can wait for the other's.
     pub fn sharing_a_context(&self) -> Option<(usize, usize)> {
-        let place = |rank: usize| (self.cards[rank].process, self.cards[rank].gpu);
-        (0..self.cards.len()).find_map(|second| {
-            (0..second).find(|&first| place(first) == place(second)).map(|first| (first, second))
+        self.first_alike(|card| (card.process, card.gpu))
+    }
+
+    /// Whether any two ranks are threads of one process.
+    pub fn has_threads(&self) -> bool {
+        self.first_alike(|card| card.process).is_some()
+    }
+
+    /// The first two ranks that have the same key.
+    pub fn first_alike<K: PartialEq>(&self, key: impl Fn(&Card) -> K) -> Option<(usize, usize)> {
+        self.cards.iter().enumerate().find_map(|(second, card)| {
+            Some((self.cards[..second].iter().position(|other| key(other) == key(card))?, second))
         })
     }
 

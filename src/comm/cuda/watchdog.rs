@@ -2,6 +2,8 @@
 //! blocked in the driver, behind that very wait.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -19,7 +21,9 @@ pub(super) const TICK: Duration = Duration::from_millis(50);
 pub(super) struct Watchdog {
     stop: Sender<()>,
     thread: Option<JoinHandle<()>>,
-    _alarm: Arc<Alarm>,
+    alarm: Arc<Alarm>,
+    /// Whether the caller has been given the group's error.
+    told: Arc<AtomicBool>,
     sentry: Sentry,
     device: Device,
     rank: usize,
@@ -28,9 +32,13 @@ pub(super) struct Watchdog {
 impl Watchdog {
     pub fn start(work: Arc<dyn Watched>, comm: &mut Communicator, device: &Device) -> Result<Self> {
         let (sentry, timeout) = (comm.sentry()?, comm.config.timeout);
+        let told = Arc::new(AtomicBool::new(false));
         let alarm: Arc<Alarm> = {
-            let (work, sentry) = (Arc::clone(&work), sentry.clone());
-            Arc::new(move || if work.has_abandoned() { sentry.check() } else { Ok(()) })
+            let (work, sentry, told) = (Arc::clone(&work), sentry.clone(), Arc::clone(&told));
+            Arc::new(move || match work.has_abandoned() {
+                true => sentry.check().inspect_err(|_| told.store(true, Relaxed)),
+                false => Ok(()),
+            })
         };
         device.add_alarm(&alarm);
         let (stop, stopped) = mpsc::channel();
@@ -48,7 +56,11 @@ impl Watchdog {
         let thread =
             thread.map_err(|error| Error::runtime(format!("cannot start a thread: {error}")))?;
         let (sentry, device, rank) = (comm.sentry()?, device.clone(), comm.rank());
-        Ok(Self { stop, thread: Some(thread), _alarm: alarm, sentry, device, rank })
+        Ok(Self { stop, thread: Some(thread), alarm, told, sentry, device, rank })
+    }
+
+    pub fn note_told(&self) {
+        self.told.store(true, Relaxed);
     }
 }
 
@@ -57,6 +69,12 @@ impl Drop for Watchdog {
         // Either fails only if the thread has already ended.
         let _ = self.stop.send(());
         let _ = self.thread.take().map(JoinHandle::join);
+        // Work that was cut short unawares, as during this very drop, must not pass for a result.
+        if !self.told.load(Relaxed)
+            && let Err(error) = (self.alarm)()
+        {
+            self.device.leave_error(error);
+        }
         // Peers take a rank that leaves to have finished its work, which a failed GPU has not.
         if let Err(error) = self.device.stream().and_then(|mut stream| stream.flush()) {
             let message = format!("rank {} left after its GPU failed: {error}", self.rank);

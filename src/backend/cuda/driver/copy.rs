@@ -25,10 +25,16 @@ impl Stream {
 
     /// Copies from the GPU, and waits for the stream. [`Self::download_pinned`] does not wait.
     pub fn download<T: Element>(&mut self, from: View<'_, T>, to: &mut [T]) -> Result<()> {
+        self.inspect(from, to)?;
+        self.device().check_alarms()
+    }
+
+    /// As [`Self::download`], for memory that means something even if work was cut short.
+    pub(crate) fn inspect<T: Element>(&mut self, from: View<'_, T>, to: &mut [T]) -> Result<()> {
         if has_work(from.len(), to.len())? {
             // SAFETY: `to` is borrowed until the copy has finished.
             unsafe { self.queue_download(from, to.as_mut_ptr()) }?;
-            self.synchronize()?;
+            self.await_end()?;
         }
         Ok(())
     }

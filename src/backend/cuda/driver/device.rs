@@ -35,6 +35,8 @@ struct Shared {
     kernels: Kernels,
     context: Context,
     alarms: Mutex<Vec<Weak<Alarm>>>,
+    /// The error of an alarm that went before any wait had checked it.
+    untold: Mutex<Option<Error>>,
 }
 
 /// Fails once queued work has been cut short, so that its results must not be used.
@@ -167,7 +169,13 @@ impl Device {
         alarms.push(Arc::downgrade(alarm));
     }
 
+    /// Fails the next wait for this GPU, and that one only.
+    pub(crate) fn leave_error(&self, error: Error) {
+        *lock(&self.0.untold) = Some(error);
+    }
+
     pub(super) fn check_alarms(&self) -> Result<()> {
+        lock(&self.0.untold).take().map_or(Ok(()), Err)?;
         lock(&self.0.alarms).iter().filter_map(Weak::upgrade).try_for_each(|alarm| alarm())
     }
 
@@ -216,8 +224,18 @@ impl Shared {
         // This also makes the context current.
         let context = Context::new(device).to(&action)?;
         let kernels = Kernels::load(ptx).map_err(named)?;
-        let alarms = Mutex::default();
-        Ok(Self { ordinal, name, uuid, capability, multiprocessors, kernels, context, alarms })
+        let (alarms, untold) = Default::default();
+        Ok(Self {
+            ordinal,
+            name,
+            uuid,
+            capability,
+            multiprocessors,
+            kernels,
+            context,
+            alarms,
+            untold,
+        })
     }
 }
 

@@ -32,6 +32,14 @@ impl Event {
 
     /// Whether the work before it has finished. This never waits.
     pub fn is_reached(&self) -> Result<bool> {
+        match self.has_ended()? {
+            true => self.raw.device.check_alarms().map(|()| true),
+            false => Ok(false),
+        }
+    }
+
+    /// Whether the work before it has finished or was cut short.
+    pub(crate) fn has_ended(&self) -> Result<bool> {
         let Some(moment) = self.pending() else { return Ok(true) };
         let reached = self.raw.query()?;
         if reached {
@@ -42,6 +50,12 @@ impl Event {
 
     /// Waits until the work before it has finished.
     pub fn synchronize(&self) -> Result<()> {
+        self.await_end()?;
+        self.raw.device.check_alarms()
+    }
+
+    /// Waits until the work before it has finished or was cut short.
+    pub(super) fn await_end(&self) -> Result<()> {
         if let Some(moment) = self.pending() {
             self.raw.synchronize()?;
             moment.note_passed();

@@ -101,7 +101,7 @@ impl<T: Element> Drop for Pinned<T> {
     fn drop(&mut self) {
         if self.len > 0 {
             // If this fails, so has the context, and none of its copies will run.
-            let _ = lock(&self.copies).done.synchronize();
+            let _ = lock(&self.copies).done.await_end();
             let _scope = self.device.enter();
             // SAFETY: `cuda_malloc_locked` gave this pointer, and its copies have finished.
             let _ = unsafe { cuda_free_locked(self.pointer.as_ptr()) };

@@ -100,10 +100,15 @@ impl Stream {
 
     /// Waits until all the work that is queued has finished.
     pub fn synchronize(&mut self) -> Result<()> {
+        self.await_end()?;
+        self.device.check_alarms()
+    }
+
+    /// Waits until all the work that is queued has finished or was cut short.
+    pub(super) fn await_end(&mut self) -> Result<()> {
         let _scope = self.device.enter()?;
         // SAFETY: the stream lives as long as `self`.
         unsafe { sys::cuStreamSynchronize(self.handle()) }.to("finish the GPU's work")?;
-        self.device.check_alarms()?;
         self.now.note_passed();
         self.now.epoch += 1;
         Ok(())

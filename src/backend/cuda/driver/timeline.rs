@@ -113,18 +113,14 @@ impl RawEvent {
         // SAFETY: the event lives as long as `self`.
         match unsafe { sys::cuEventQuery(self.handle()) } {
             CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            status => {
-                status.to("finish the GPU's work")?;
-                self.device.check_alarms().map(|()| true)
-            }
+            status => status.to("finish the GPU's work").map(|()| true),
         }
     }
 
     pub fn synchronize(&self) -> Result<()> {
         let _scope = self.device.enter()?;
         // SAFETY: the event lives as long as `self`.
-        unsafe { sys::cuEventSynchronize(self.handle()) }.to("finish the GPU's work")?;
-        self.device.check_alarms()
+        unsafe { sys::cuEventSynchronize(self.handle()) }.to("finish the GPU's work")
     }
 }
 
