@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::time::Duration;
 
-use gradwire::comm::{Reduction, Transport};
+use gradwire::comm::{Communicator, Reduction, Transport, UniqueId};
 use gradwire::{Error, ErrorKind};
 
 use crate::{assert_mentions, case, config, download, on_gpus, route, upload};
@@ -47,7 +47,7 @@ fn hold(stream: &gradwire::cuda::Stream, barrier: &'static Barrier) {
 
 /// Rank 1's GPU is held before its calls until rank 0's have ended, in both lanes, which only an
 /// abort can bring about.
-fn strand(timeout: Duration, fail: impl Fn(&gradwire::comm::Communicator) + Sync, words: &str) {
+fn strand(timeout: Duration, fail: impl Fn(&Communicator) + Sync, words: &str) {
     static HELD: Barrier = Barrier::new(2);
     let mut config = config(Transport::Nccl);
     config.timeout = timeout;
@@ -88,4 +88,50 @@ fn a_failure_aborts_every_lane_and_leaves_nccl_fit_for_another_group() {
 #[ignore = "slow: waits for a timeout that a loaded machine will not reach sooner"]
 fn a_call_that_never_ends_is_aborted_at_the_timeout() {
     case("timeout", Vec::new, || strand(Duration::from_secs(8), |_| (), "timed out after 8s"));
+}
+
+fn lingering() -> Vec<String> {
+    vec!["GRADWIRE_SIM_NCCL_LINGER=1".into()]
+}
+
+#[test]
+fn an_abort_that_never_returns_is_left_behind() {
+    case("abort", lingering, || {
+        on_gpus(&[0, 1], &config(Transport::Nccl), |mut comm, device| {
+            comm.attach(&device).unwrap();
+            comm.barrier().unwrap();
+            comm.abort(&Error::new(ErrorKind::Runtime, "the disk is full"));
+            drop(comm);
+            device.stream().unwrap().synchronize().unwrap();
+        });
+    });
+}
+
+#[test]
+#[ignore = "slow: waits for the limit on a destruction"]
+fn a_destruction_that_never_returns_is_left_behind() {
+    case("destroy", lingering, || drop(route(&[0, 1], Transport::Nccl).unwrap()));
+}
+
+#[test]
+fn a_group_that_fails_does_not_fail_another_on_its_gpus() {
+    case("neighbours", Vec::new, || {
+        let (id, config) = (UniqueId::generate().unwrap(), config(Transport::Nccl));
+        on_gpus(&[0, 1], &config, |mut sound, device| {
+            let mut doomed = Communicator::join(&id, sound.rank(), 2, &config).unwrap();
+            sound.attach(&device).unwrap();
+            doomed.attach(&device).unwrap();
+            let mut stream = device.stream().unwrap();
+            let mut data = upload(&mut stream, &[1f32; 100]);
+            sound.barrier().unwrap();
+            doomed.abort(&Error::new(ErrorKind::Runtime, "the disk is full"));
+            // The sound group's watchdog looks at this call while the other's alarm is raised.
+            sound.on(&mut stream).all_reduce(data.view_mut(), Reduction::Sum).unwrap();
+            std::thread::sleep(Duration::from_millis(500));
+            drop(doomed);
+            sound.barrier().unwrap();
+            sound.on(&mut stream).all_reduce(data.view_mut(), Reduction::Sum).unwrap();
+            assert_eq!(download(&mut stream, &data), [4.0; 100]);
+        });
+    });
 }

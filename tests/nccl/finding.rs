@@ -62,7 +62,7 @@ fn a_wrong_variable_is_an_error_and_starts_no_search() {
         ("that folder has no libnccl.so.2", &|| folder.into()),
         ("does not load", &|| Path::new(env!("CARGO_MANIFEST_DIR")).join("Cargo.toml")),
         ("undefined symbol: ncclGetVersion", &|| crate::LIBRARIES[0].clone()),
-        ("is older than 2.14.0", &|| forge(folder, 2708, "")),
+        ("is older than 2.26.0", &|| forge(folder, 22501, "")),
         ("needs CUDA 99, and the driver has CUDA 13", &|| install(&folder.join("new"), "99")),
     ];
     for (words, path) in wrong {

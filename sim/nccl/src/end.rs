@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::communicator::{self, Communicator};
 use crate::error::{Result, misuse};
+use crate::variable_is;
 
 static THREADS_INSIDE: AtomicUsize = AtomicUsize::new(0);
 static THREADS_ABORTING: AtomicUsize = AtomicUsize::new(0);
@@ -37,6 +38,7 @@ pub fn abort(comms: &[Arc<Communicator>]) -> Result<()> {
     }
     let released = comms.iter().try_for_each(|comm| release(comm));
     THREADS_ABORTING.fetch_sub(1, SeqCst);
+    linger();
     released
 }
 
@@ -51,7 +53,18 @@ pub fn finalize(comm: &Arc<Communicator>) -> Result<()> {
 pub fn destroy(comm: &Communicator) -> Result<()> {
     comm.check_ready("ncclCommDestroy")?;
     stop_if_stuck(comm, "it was destroyed; abort it instead");
-    release(comm)
+    release(comm).inspect(|()| linger())
+}
+
+/// NCCL ends a communicator by joining a thread that serves other ranks, so where one of those has
+/// stopped, the call never returns. That depends on the machine's links, and so is a setting here.
+fn linger() {
+    if variable_is("GRADWIRE_SIM_NCCL_LINGER", "1") {
+        THREADS_INSIDE.fetch_sub(1, SeqCst);
+        loop {
+            std::thread::park();
+        }
+    }
 }
 
 /// Freeing memory waits for every kernel on the GPU, whichever communicator it belongs to.

@@ -10,13 +10,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
-use super::library::{Library, OLDEST};
-use super::lock;
+use super::library::Library;
 use super::nccl_sys::{
     NCCL_API_MAGIC, ncclComm_t, ncclConfig_t, ncclInProgress, ncclResult_t, ncclSuccess,
     ncclUniqueId,
 };
 use super::op::Op;
+use super::{lock, within};
 use crate::comm::shm::Sentry;
 use crate::cuda::{Device, Event, Stream};
 use crate::{Error, Result};
@@ -24,6 +24,12 @@ use crate::{Error, Result};
 /// How long a rank that is done waits for NCCL to deliver its last bytes, and for the other ranks
 /// to be done too, before it aborts instead.
 const PARTING: Duration = Duration::from_secs(2);
+/// An abort and a destruction both wait for NCCL's threads, which may serve a rank that has stopped.
+/// After this long the communicator is left to them. An abort has ended its kernels by then.
+const ABORTING: Duration = Duration::from_secs(3);
+const DESTROYING: Duration = Duration::from_secs(10);
+/// The version whose `ncclConfig_t` ends with `blocking`.
+const FIRST_CONFIG: u32 = 21400;
 
 static ALL: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
@@ -67,11 +73,11 @@ impl Handle {
         sentry: Sentry,
     ) -> Result<Self> {
         static KEYS: AtomicU64 = AtomicU64::new(0);
-        // The fields that the oldest NCCL has. Later ones give the rest their defaults.
+        // NCCL gives the fields of later versions their defaults.
         let mut config = ncclConfig_t {
             size: offset_of!(ncclConfig_t, cgaClusterSize),
             magic: NCCL_API_MAGIC,
-            version: OLDEST.0,
+            version: FIRST_CONFIG,
             blocking: 0,
             ..ncclConfig_t::default()
         };
@@ -193,14 +199,14 @@ impl Entry {
 
     /// Whether any communicator has a call on its GPU.
     fn gpu_is_busy(&self) -> bool {
-        self.turn.try_lock().map_or(true, |last| matches!(last.is_reached(), Ok(false)))
+        self.turn.try_lock().map_or(true, |last| matches!(last.has_ended(), Ok(false)))
     }
 }
 
 /// Frees the closed communicators. One stays, for a later sweep, if freeing it would wait for
 /// another's kernel, which then could not be aborted; or for a rank that is a thread here, which
 /// this very thread may have yet to drop.
-fn sweep(library: &Library, all: &mut Vec<Entry>) {
+fn sweep(library: &'static Library, all: &mut Vec<Entry>) {
     let due = |entry: &&Entry| {
         entry.all_closed(all).is_some() && !entry.is_parting(library, all) && !entry.gpu_is_busy()
     };
@@ -209,23 +215,28 @@ fn sweep(library: &Library, all: &mut Vec<Entry>) {
         .extract_if(.., |entry| keys.contains(&entry.key))
         .partition(|entry| matches!(entry.is_ready(library), Ok(true)));
     abort(library, stuck);
-    for entry in parted {
+    let destroy = move |entry: Entry| {
         let _scope = entry.device.enter();
         // SAFETY: its entry was the only way to it.
         unsafe { library.functions.ncclCommDestroy(entry.raw) };
+    };
+    if !parted.is_empty() {
+        within(DESTROYING, move || parted.into_iter().for_each(destroy));
     }
 }
 
 /// The caller holds the lock. Nothing could be done about a failure.
-fn abort(library: &Library, entries: Vec<Entry>) {
-    let Some(first) = entries.first() else { return };
-    let (nccl, _scope) = (&library.functions, first.device.enter());
-    // SAFETY: the entries were the only way to them.
-    unsafe {
-        nccl.ncclGroupStart();
-        entries.iter().for_each(|entry| _ = nccl.ncclCommAbort(entry.raw));
-        nccl.ncclGroupEnd();
-    }
+fn abort(library: &'static Library, entries: Vec<Entry>) {
+    let Some(device) = entries.first().map(|first| first.device.clone()) else { return };
+    within(ABORTING, move || {
+        let (nccl, _scope) = (&library.functions, device.enter());
+        // SAFETY: the entries were the only way to them.
+        unsafe {
+            nccl.ncclGroupStart();
+            entries.iter().for_each(|entry| _ = nccl.ncclCommAbort(entry.raw));
+            nccl.ncclGroupEnd();
+        }
+    });
 }
 
 /// Whether a call is done, rather than in progress. The caller holds the lock.

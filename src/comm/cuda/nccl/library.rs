@@ -16,8 +16,9 @@ use super::wheels;
 
 const VARIABLE: &str = "GRADWIRE_NCCL";
 pub(super) const FILE: &str = "libnccl.so.2";
-/// The first that has non-blocking communicators, which alone can be aborted.
-pub(super) const OLDEST: Version = Version(21400);
+/// Before 2.22, NCCL cannot abort several communicators together. Before 2.26, a non-blocking one
+/// points into the memory of the thread that last called it, which may have ended.
+const OLDEST: Version = Version(22600);
 /// The banner is among a library's first constants, ahead of hundreds of megabytes of kernels.
 const BANNER_REACH: u64 = 16 << 20;
 

@@ -12,7 +12,9 @@ mod progress;
 mod sums;
 mod wheels;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
 
 pub(super) use open::open;
 
@@ -22,4 +24,21 @@ pub(super) const SCRATCH_BYTES: usize = collectives::PIECE * size_of::<f32>();
 /// Locks a mutex whose contents are whole at every moment, so that poison means nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Makes a call that may never return, on a thread of its own, and gives its result if it comes in
+/// time. Without a thread, the call is made here.
+fn within<T: Send + 'static>(
+    limit: Duration,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let ((sender, answer), call) = (mpsc::channel(), Arc::new(Mutex::new(Some(call))));
+    let make = move || {
+        // The caller may have stopped waiting.
+        let _ = lock(&call).take().map(|call| sender.send(call()));
+    };
+    if thread::Builder::new().name("gradwire-nccl".into()).spawn(make.clone()).is_err() {
+        make();
+    }
+    answer.recv_timeout(limit).ok()
 }

@@ -86,12 +86,12 @@ fn agree_on_library(comm: &mut Communicator) -> Result<&'static Library, Stop> {
 }
 
 fn check_gpus(roster: &Roster) -> Result<(), Stop> {
-    for (second, card) in roster.cards.iter().enumerate() {
-        if let Some(first) = roster.cards[..second].iter().position(|other| other.gpu == card.gpu) {
-            return Err(Stop::Refused(format!("ranks {first} and {second} share a GPU")));
+    match roster.first_alike(|card| card.gpu) {
+        Some((first, second)) => {
+            Err(Stop::Refused(format!("ranks {first} and {second} share a GPU")))
         }
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// Gives whether NCCL may use peer access.
@@ -142,7 +142,7 @@ fn connect(
     agree(comm, unsafe { handle.submit(&stream, [op].into_iter()) })?;
     until(comm, timeout, "connect the GPUs", || handle.is_ready())?;
     stream.record(&mut last)?;
-    let ended = || handle.is_ready().and_then(|_| last.is_reached());
+    let ended = || handle.is_ready().and_then(|_| last.has_ended());
     until(comm, timeout.min(TRIAL_TIME), "finish a trial sum", ended)?;
     drop(last);
     let verdict = check_trial(device, partials.view(), comm.size());

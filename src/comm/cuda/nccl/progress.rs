@@ -2,14 +2,17 @@
 //! each call begins and ends.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::handle::Handle;
-use super::lock;
 use super::op::Op;
+use super::{lock, within};
 use crate::comm::cuda::engine::{Stall, Watched};
+use crate::comm::cuda::watchdog::TICK;
 use crate::comm::shm::Sentry;
 use crate::cuda::{Event, Stream};
 use crate::{Error, ErrorKind, Result};
@@ -24,8 +27,11 @@ const INQUEST: Duration = Duration::from_secs(1);
 pub(super) struct Progress {
     pub handle: Handle,
     sentry: Sentry,
-    /// Never held in a call that can block, since the watchdog needs it.
-    marks: Mutex<Marks>,
+    marks: Arc<Mutex<Marks>>,
+    /// Whether the watchdog's last question to the driver is still unanswered.
+    asking: Arc<AtomicBool>,
+    /// Its last answer.
+    last_seen: AtomicU64,
 }
 
 #[derive(Default)]
@@ -39,7 +45,7 @@ struct Marks {
 
 impl Marks {
     fn catch_up(&mut self) -> Result<()> {
-        while self.ahead.front().map_or(Ok(false), Event::is_reached)? {
+        while self.ahead.front().map_or(Ok(false), Event::has_ended)? {
             self.spare.extend(self.ahead.pop_front());
             self.passed += 1;
         }
@@ -49,7 +55,8 @@ impl Marks {
 
 impl Progress {
     pub fn new(handle: Handle, sentry: Sentry) -> Self {
-        Self { handle, sentry, marks: Mutex::default() }
+        let (marks, asking, last_seen) = Default::default();
+        Self { handle, sentry, marks, asking, last_seen }
     }
 
     /// Queues one call, after every earlier one on this GPU.
@@ -105,6 +112,26 @@ impl Progress {
         }
     }
 
+    /// How many marks the GPU has passed, or none if the driver does not answer. It may not while
+    /// another thread's call, such as a free, waits for the very kernel that needs aborting.
+    fn passed(&self) -> Option<Result<u64>> {
+        if let Ok(marks) = self.marks.try_lock()
+            && marks.ahead.is_empty()
+        {
+            return Some(Ok(marks.passed));
+        }
+        if self.asking.swap(true, Relaxed) {
+            return None;
+        }
+        let (marks, asking) = (Arc::clone(&self.marks), Arc::clone(&self.asking));
+        within(TICK, move || {
+            let mut marks = lock(&marks);
+            let passed = marks.catch_up().map(|()| marks.passed);
+            asking.store(false, Relaxed);
+            passed
+        })
+    }
+
     fn is_idle(&self) -> Result<bool> {
         let mut marks = lock(&self.marks);
         marks.catch_up().map(|()| marks.ahead.is_empty())
@@ -141,16 +168,18 @@ impl Watched for Progress {
     fn stall(&self) -> Result<Option<Stall>> {
         // Every live rank must abort, an idle one too.
         self.sentry.check()?;
-        let passed = {
-            let mut marks = lock(&self.marks);
-            marks.catch_up().map(|()| marks.passed)
-        }?;
+        let Some(passed) = self.passed().transpose()? else {
+            return Ok(Some(Stall { place: self.last_seen.load(Relaxed), peer: None }));
+        };
+        self.last_seen.store(passed, Relaxed);
         if passed.is_multiple_of(2) {
             return Ok(None);
         }
         match self.handle.is_ready() {
             // The call may have ended since, and the communicator with it.
-            Err(error) if lock(&self.marks).passed == passed => Err(self.blame(error)),
+            Err(error) if matches!(self.passed(), Some(Ok(now)) if now == passed) => {
+                Err(self.blame(error))
+            }
             _ => Ok(Some(Stall { place: passed, peer: None })),
         }
     }
