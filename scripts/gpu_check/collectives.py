@@ -50,6 +50,20 @@ def links(run: Run) -> Iterator[str]:
     yield from training(run, ["f32"], max(run.gpus, 2))
 
 
+def faults(run: Run) -> Iterator[str]:
+    """Loses a rank over each transport. The discriminator's step is mostly one large all-reduce."""
+    yield "| transport | rank 1 is | seconds until the others had ended | rank 0 said |"
+    yield "|---|---|--:|---|"
+    ranks, model = max(run.gpus, 2), "fashion" if run.rehearsal else "discriminator"
+    settings = f"train --model {model} --steps 1000000 --batch {ranks} --lr 1e-6 --device cuda"
+    for transport in ["auto", "shm", "nccl"] if run.gpus > 1 else ["auto"]:
+        train: Command = [run.binaries / "gradwire", *settings.split(), "--transport", transport]
+        for loss in ["killed"] if run.rehearsal else ["killed", "stopped"]:
+            script: Command = [sys.executable, ROOT / "scripts/gpu_check/lose_rank.py"]
+            (ending,) = events(run.output([*script, loss, ranks, *train]))
+            yield row(transport, loss, f"{ending['seconds']:.2f}", ending["message"])
+
+
 def all_reduce(run: Run) -> Iterator[str]:
     """An f32 sum of each size. Each figure is the median over the rounds of one run's median."""
     sizes = [8 << 2 * step for step in range(2 if run.rehearsal else 13)]

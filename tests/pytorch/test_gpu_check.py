@@ -121,3 +121,17 @@ def test_the_simulator_cannot_pass_for_a_gpu(machine: Machine) -> None:
 def test_missing_binaries_get_the_cure(machine: Machine) -> None:
     (machine.folder / "cases").unlink()
     assert "--prepare" in machine.check(status=1)
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        ("echo 'error: rank 1 died' >&2; exit 0", "rank 0 ended with status 0"),
+        ("echo 'error: something failed' >&2; exit 1", "and said: error: something failed"),
+        ("exec /bin/sleep 60", "rank 0 had not ended after 5 s"),
+    ],
+)
+def test_a_rank_that_ends_badly_fails_the_faults(machine: Machine, ending: str, words: str) -> None:
+    trains = f"""echo '{{"event":"step"}}'; {ending}"""
+    machine.put("gradwire", f'if [ "$1" = train ]; then {trains}; fi\n{SAYS_DOCTOR}')
+    assert words in machine.check("faults", status=1)
