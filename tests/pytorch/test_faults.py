@@ -5,6 +5,7 @@ The simulator reports a kernel that is left spinning, and `Process.end` fails on
 
 import os
 import signal
+import subprocess
 import time
 from typing import Any
 
@@ -164,3 +165,23 @@ def test_a_cut_network_under_mpi(gradwire: Gradwire, hosts: Hosts) -> None:
         time.sleep(0.1)
     job.popen.kill()
     assert "timed out" in job.end().stdout.splitlines()[-1]
+
+
+@pytest.mark.mpi
+def test_a_rank_that_stops_as_mpi_ends(gradwire: Gradwire, hosts: Hosts) -> None:
+    source, shim = gradwire.folder / "shim.c", gradwire.folder / "shim.so"
+    source.write_text("""
+        #include <signal.h>
+        #include <stdlib.h>
+        int PMPI_Finalize(void);
+        int MPI_Finalize(void) {
+            if (atoi(getenv("OMPI_COMM_WORLD_RANK")) == 1) raise(SIGSTOP);
+            return PMPI_Finalize();
+        }
+    """)
+    subprocess.run(["mpicc", "-shared", "-fPIC", "-o", shim, source], check=True)
+    launched = under((*hosts.mpirun(1, 1), "env", f"LD_PRELOAD={shim}"), gradwire)
+    ended = Process(launched, "train", **endless(gradwire, steps=1, timeout=TIMEOUT)).end()
+    assert ended.returncode != 0
+    assert "waiting for the others to leave MPI" in ended.stderr
+    hosts.assert_nothing_is_left()
