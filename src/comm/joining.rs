@@ -104,7 +104,12 @@ fn rendezvous(launcher: &Launcher, config: &Config) -> Result<Option<Rendezvous>
         let through_mpi = asked && without_mpi.is_none();
         return Ok(through_mpi.then(|| Rendezvous::ThroughMpi(Venue::loopback())));
     }
-    if let Some(venue) = Venue::from_environment()? {
+    let named = Venue::from_environment()?;
+    // mpirun passes its environment only to the ranks of its own host, so that cannot decide.
+    if launcher.name() == "mpirun" && without_mpi.is_none() {
+        return Ok(Some(Rendezvous::ThroughMpi(named.map_or_else(Venue::here, Ok)?)));
+    }
+    if let Some(venue) = named {
         return Ok(Some(Rendezvous::At(venue)));
     }
     match (&launcher.first_host, without_mpi) {
@@ -112,7 +117,7 @@ fn rendezvous(launcher: &Launcher, config: &Config) -> Result<Option<Rendezvous>
         (None, None) => Ok(Some(Rendezvous::ThroughMpi(Venue::here()?))),
         (None, Some(why)) => Err(Error::input(format!(
             "the ranks are on several hosts, and {} does not name rank 0's: set {VARIABLE} to it \
-             on every rank; MPI could find it, and CPU ranks need MPI anyway, but {why}",
+             on every rank (mpirun needs -x for that); MPI could find it, and CPU ranks need MPI anyway, but {why}",
             launcher.name()
         ))),
     }

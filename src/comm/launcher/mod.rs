@@ -5,6 +5,7 @@ mod slurm;
 use std::net::IpAddr;
 
 use super::MAX_RANKS;
+use super::hosts::VARIABLE;
 use super::id::digest;
 use crate::error::ensure;
 use crate::{Error, Result};
@@ -64,7 +65,7 @@ impl Variables<'_> {
             self.mpirun().map(Some)
         } else if like_torchrun {
             self.torchrun().map(Some)
-        } else if has("SLURM_STEP_NUM_TASKS") {
+        } else if has("SLURM_STEP_NUM_TASKS") && !self.is_typed_at_srun() {
             // Not SLURM_NTASKS, which a batch script that runs one process has too.
             self.srun().map(Some)
         } else {
@@ -72,13 +73,23 @@ impl Variables<'_> {
         }
     }
 
+    /// Whether this process came from the shell of `srun --pty bash`, whose other tasks only idle.
+    fn is_typed_at_srun(&self) -> bool {
+        self.text("SLURM_PTY_PORT").is_some()
+            && self.text("SLURM_TASK_PID") != Some(std::process::id().to_string())
+    }
+
     fn torchrun(&self) -> Result<Launcher> {
         // Not MASTER_ADDR, which each host may spell in its own way.
-        let job = ["MASTER_PORT", "TORCHELASTIC_RUN_ID"];
+        // Without torchrun itself nothing holds the port, so a scheduler's jobs may have the same.
+        let is_torchrun = self.text("TORCHELASTIC_RUN_ID").is_some();
+        let job = ["MASTER_PORT", if is_torchrun { "TORCHELASTIC_RUN_ID" } else { "SLURM_JOB_ID" }];
         let launcher = self.basics("torchrun", "RANK", "WORLD_SIZE", &job)?;
         let first_host = self.text("MASTER_ADDR");
         let one_host = match self.number("LOCAL_WORLD_SIZE")? {
             Some(local) => local >= launcher.size,
+            // The guess below is wrong where only rank 0 calls itself localhost.
+            None if self.text(VARIABLE).is_some() => false,
             None => first_host.as_deref().is_some_and(|host| {
                 host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
             }),
@@ -196,6 +207,10 @@ mod tests {
             (&[SRUN, "WORLD_SIZE=9"], ("srun", 5, 6, false, Some("n08"))),
             (&["SLURM_STEP_NODELIST=n1", SRUN], ("srun", 5, 6, true, Some("n1"))),
             (&["RANK=0 WORLD_SIZE=2 MASTER_ADDR=::1"], ("torchrun", 0, 2, true, Some("::1"))),
+            (
+                &["RANK=0 WORLD_SIZE=2 MASTER_ADDR=::1 GRADWIRE_RENDEZVOUS=a"],
+                ("torchrun", 0, 2, false, Some("::1")),
+            ),
         ] {
             let it = found(settings);
             assert_eq!(
@@ -211,10 +226,18 @@ mod tests {
     }
 
     #[test]
+    fn an_interactive_shell_is_no_launcher() {
+        let task = |pid: u32| format!("SLURM_PTY_PORT=4000 SLURM_TASK_PID={pid}");
+        assert!(detect(&[&task(std::process::id() + 1), SRUN]).unwrap().is_none());
+        assert_eq!(found(&[&task(std::process::id()), SRUN]).size, 6);
+    }
+
+    #[test]
     fn ranks_share_a_job_and_jobs_differ() {
         for (base, same, other) in [
             (TORCHRUN, "RANK=0 MASTER_ADDR=localhost", "MASTER_PORT=2"),
             (TORCHRUN, "LOCAL_WORLD_SIZE=1", "TORCHELASTIC_RUN_ID=x"),
+            ("RANK=0 WORLD_SIZE=2 MASTER_PORT=1 SLURM_JOB_ID=9", "RANK=1", "SLURM_JOB_ID=10"),
             (MPIRUN, "OMPI_COMM_WORLD_RANK=0", "PMIX_NAMESPACE=8"),
             (SRUN, "SLURM_PROCID=0", "SLURM_STEP_ID=1"),
         ] {

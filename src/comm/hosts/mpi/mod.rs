@@ -26,8 +26,8 @@ pub(super) type Look<'a> = &'a mut dyn FnMut() -> Result<()>;
 pub(in crate::comm) fn obstacle(rank: usize, size: usize, transport: Transport) -> Option<String> {
     let launcher = Launcher::detect().ok().flatten().filter(|launcher| launcher.starts_mpi);
     let why = match launcher {
-        _ if !matches!(transport, Transport::Auto | Transport::Mpi) => {
-            "only the transports auto and mpi start it: use one of them"
+        _ if !matches!(transport, Transport::Auto | Transport::Mpi | Transport::Nccl) => {
+            "a transport for one host does not start it: use the transport auto"
         }
         _ if !cfg!(feature = "mpi") => {
             "this gradwire was built without MPI: build it with `--features mpi`, and start it \
