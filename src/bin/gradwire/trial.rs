@@ -5,9 +5,9 @@ use gradwire::tensor::Float;
 
 pub const ALGORITHMS: [Algorithm; 3] = [Algorithm::Ring, Algorithm::Tree, Algorithm::OneShot];
 
-/// Whether the choice of algorithm means anything. NCCL makes its own.
+/// Whether the choice of algorithm means anything. NCCL makes its own, and MPI has one schedule.
 pub fn has_algorithms(comm: &Communicator) -> bool {
-    comm.route().transport != Transport::Nccl
+    comm.hosts() == 1 && !matches!(comm.route().transport, Transport::Nccl | Transport::Mpi)
 }
 
 /// Whether `--ranks` starts more ranks than there are GPUs, and no flag insists on those. The host's
