@@ -3,6 +3,7 @@
 The simulator reports a kernel that is left spinning, and `Process.end` fails on that.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -12,7 +13,7 @@ from typing import Any
 import pytest
 
 import cases
-from command import Gradwire
+from command import TIMEOUT_SECONDS, Gradwire
 from gpus import Gpus
 from hosts import Hosts
 from launchers import Ended, Process, srun, under
@@ -184,4 +185,23 @@ def test_a_rank_that_stops_as_mpi_ends(gradwire: Gradwire, hosts: Hosts) -> None
     ended = Process(launched, "train", **endless(gradwire, steps=1, timeout=TIMEOUT)).end()
     assert ended.returncode != 0
     assert "waiting for the others to leave MPI" in ended.stderr
+    hosts.assert_nothing_is_left()
+
+
+def test_a_rank_that_dies_amid_a_long_step(gradwire: Gradwire, hosts: Hosts) -> None:
+    """The step takes minutes, and has no collective call before its end."""
+    conv = {"type": "conv2d", "out_channels": 64, "kernel_size": 9}
+    layers = conv, conv, conv, {"type": "flatten"}, cases.linear(2)
+    model = gradwire.model_file(cases.spec([3, 128, 128], "cross_entropy", *layers))
+    job = srun(hosts, gradwire, ["alpha"] * 2)
+    first, second = job.start_all("train", model=model, steps=9, batch=4096, accumulate=2048)
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not (text := first.stdout.read_text()).endswith("\n"):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    os.kill(json.loads(text)["pids"][1], signal.SIGKILL)
+    ended = first.end(time.monotonic() + PROMISED)
+    assert_names(ended, 1)
+    assert [json.loads(line)["event"] for line in ended.stdout.splitlines()] == ["start", "error"]
+    second.end()
     hosts.assert_nothing_is_left()

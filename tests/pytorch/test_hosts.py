@@ -111,3 +111,26 @@ def test_a_host_without_a_gpu_keeps_all_on_the_cpu(gpus: Gpus, hosts: Hosts) -> 
     run = job.run("predict", **flags, out="out.csv")
     assert run.start["device"] == "cpu"
     assert "running on the CPU, since rank 1 has no GPU" in run.stderr
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("setting", ["MASTER_ADDR=localhost", "GRADWIRE_RENDEZVOUS=alpha:29800"])
+def test_a_variable_that_reaches_only_mpiruns_host(
+    gradwire: Gradwire, hosts: Hosts, setting: str
+) -> None:
+    job = under(("env", setting, *hosts.mpirun(1, 1)), gradwire)
+    assert job.run("train", model="fashion", steps=1, timeout=60).start["hosts"] == 2
+
+
+@pytest.mark.cuda
+@pytest.mark.mpi
+def test_gpus_that_ask_for_nccl_meet_through_mpi(gpus: Gpus, hosts: Hosts) -> None:
+    job = under(hosts.mpirun(1, 1), gpus.simulated(nccl=True))
+    run = job.run("train", **cases.UNEVEN.flags(job), steps=1, transport="nccl")
+    assert run.start["transport"] == "nccl"
+
+
+@pytest.mark.mpi
+def test_a_sweep_over_mpi_compares_no_algorithms(gradwire: Gradwire, hosts: Hosts) -> None:
+    run = under(hosts.mpirun(1, 1), gradwire).run("bench all-reduce", max_bytes=32, runs=2)
+    assert [row["algorithm"] for row in run.all("all_reduce")] == ["auto", "auto"]

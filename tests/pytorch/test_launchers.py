@@ -45,7 +45,9 @@ def test_a_dead_rank_is_named_though_the_launcher_signals_the_rest(
 
 def test_ranks_must_be_the_launchers_number(gradwire: Gradwire, hosts: Hosts) -> None:
     job = srun(hosts, gradwire, ["alpha"] * 2)
-    assert "--ranks is 3, but srun started 2" in refusal(job, model="fashion", ranks=3)
+    message = refusal(job, model="fashion", ranks=3)
+    assert "--ranks is 3, but srun started 2" in message
+    assert "unset SLURM_STEP_NUM_TASKS" in message
     assert len(job.run("train", model="fashion", steps=0, ranks=2).start["pids"]) == 2
 
 

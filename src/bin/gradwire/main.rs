@@ -20,8 +20,7 @@ use output::Output;
 use report::Reporter;
 
 fn main() -> ExitCode {
-    // Read by hand, so that a mistake in the other flags is reported in JSON too.
-    let output = Output { json: std::env::args_os().any(|argument| argument == "--json") };
+    let output = Output::from_arguments();
     let command = match Cli::try_parse() {
         Ok(cli) => cli.command,
         Err(mistake) => return output.usage(&mistake),

@@ -16,6 +16,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// Read by hand, so that a mistake in the other flags is reported in JSON too.
+    pub fn from_arguments() -> Self {
+        Self { json: std::env::args_os().any(|argument| argument == "--json") }
+    }
+
     /// Writes one line at once, and flushes it.
     pub fn line(self, text: &str) -> Result<()> {
         let mut stdout = io::stdout().lock();

@@ -1,6 +1,7 @@
 //! Forming the group. With `--ranks N`, one process supervises N copies of itself, and reports why
 //! they ended. Under torchrun, mpirun or srun, each process joins the launcher's group.
 
+mod lookout;
 mod outcome;
 mod outside;
 mod rank;
