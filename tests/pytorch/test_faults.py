@@ -74,7 +74,7 @@ def test_a_dead_rank(gpus: Gpus, hosts: Hosts, group: str, victim: int) -> None:
     hosts.assert_nothing_is_left()
 
 
-@groups(*GROUPS, slow=("cpu", "nccl"))
+@groups(*GROUPS, slow=("cpu", "shm", "nccl"))
 def test_a_stopped_rank(gpus: Gpus, hosts: Hosts, group: str) -> None:
     ranks, pids = start(gpus, hosts, group, timeout=TIMEOUT)
     os.kill(pids[1], signal.SIGSTOP)
@@ -138,7 +138,11 @@ def test_a_dead_gpu_rank_under_the_commands_own_launcher(gpus: Gpus, hosts: Host
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "stopped"])
+@pytest.mark.parametrize(
+    "fault",
+    [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)],
+    ids=["dead", "stopped"],
+)
 def test_a_lost_rank_under_mpi(gradwire: Gradwire, hosts: Hosts, fault: signal.Signals) -> None:
     timeout = TIMEOUT if fault == signal.SIGSTOP else 600
     job = Process(
