@@ -99,7 +99,8 @@ fn an_abort_that_never_returns_is_left_behind() {
     case("abort", lingering, || {
         on_gpus(&[0, 1], &config(Transport::Nccl), |mut comm, device| {
             comm.attach(&device).unwrap();
-            comm.barrier().unwrap();
+            // The first rank out may fail it for the other.
+            let _ = comm.barrier();
             comm.abort(&Error::new(ErrorKind::Runtime, "the disk is full"));
             drop(comm);
             device.stream().unwrap().synchronize().unwrap();
