@@ -114,7 +114,8 @@ fn a_dropped_lane_gives_its_memory_back() {
         let free = || rank.device.memory().unwrap().free;
         let before = free();
         let lane = rank.comm.duplicate().unwrap();
-        assert!((1..=rank.comm.attach_bytes()).contains(&(before - free())));
+        // Two blocks and two peers have four slots of 128 KiB each, beside a few small things.
+        assert!((2 << 20..3 << 20).contains(&(before - free())));
         // The last rank keeps the others' inboxes open for longer than they will wait.
         let kept = (rank.comm.rank() == 2).then_some(lane);
         rank.comm.barrier().unwrap();

@@ -57,11 +57,6 @@ impl Layout {
     }
 }
 
-pub(super) fn most_bytes(ranks: usize) -> usize {
-    let has_inbox = (2..=MOST_RANKS).contains(&ranks);
-    if has_inbox { Layout { blocks: PEER_BLOCKS, ranks }.bytes() } else { 0 }
-}
-
 /// Every kernel that uses them must finish before they are dropped.
 pub(super) struct Inboxes {
     pub layout: Layout,

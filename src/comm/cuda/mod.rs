@@ -64,13 +64,6 @@ impl Attachment {
 }
 
 impl Communicator {
-    /// The most memory that [`Self::attach`] takes on each GPU of a group this large, apart from
-    /// what NCCL takes for itself.
-    pub fn attach_bytes(&self) -> u64 {
-        let for_nccl = if self.size() > 1 { nccl::SCRATCH_BYTES } else { 0 };
-        inboxes::most_bytes(self.local_size()).max(for_nccl) as u64
-    }
-
     /// Gives this rank its GPU, for the calls of [`Self::on`]. This is a collective. It tries the
     /// links with real bytes and chooses the transport, which [`Self::route`] then tells.
     ///

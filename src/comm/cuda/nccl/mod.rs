@@ -18,9 +18,6 @@ use std::time::Duration;
 
 pub(super) use open::open;
 
-/// What the engine keeps on each GPU.
-pub(super) const SCRATCH_BYTES: usize = collectives::PIECE * size_of::<f32>();
-
 /// Locks a mutex whose contents are whole at every moment, so that poison means nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
