@@ -115,3 +115,10 @@ def test_ranks_may_differ_in_threads_and_kernels(gradwire: Gradwire, hosts: Host
     """A save checks that the replicas have the same bits."""
     job = srun(hosts, gradwire, ["alpha"] * 2, (), ("GRADWIRE_CPU=portable",))
     assert_matches(replace(job, own={1: {"threads": 3}}), cases.SHARES["uneven-adam"], 10)
+
+
+@pytest.mark.slow
+def test_a_long_wait_for_the_others_is_explained(gradwire: Gradwire, hosts: Hosts) -> None:
+    ended = srun(hosts, gradwire, ["alpha"] * 2).start(0, "doctor", timeout=12).end()
+    assert ended.returncode == 1
+    assert "waiting for srun's 2 ranks; if srun did not start this command, unset" in ended.stderr
