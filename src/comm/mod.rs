@@ -58,3 +58,11 @@ fn version_error(rank: usize, version: &str, first: &str) -> crate::Error {
          all ranks"
     ))
 }
+
+/// Every rank's value, in order of rank.
+#[cfg(any(feature = "cuda", feature = "train"))]
+pub(crate) fn gather<T: bytemuck::Pod>(comm: &mut Communicator, own: T) -> crate::Result<Vec<T>> {
+    let (mut all, counts) = (vec![own; comm.size()], vec![size_of::<T>(); comm.size()]);
+    comm.all_gather::<u8>(bytemuck::bytes_of(&own), bytemuck::cast_slice_mut(&mut all), &counts)?;
+    Ok(all)
+}

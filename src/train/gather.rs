@@ -1,20 +1,11 @@
-//! Small exchanges between the ranks' hosts, which need no transport for bulk data.
-
-use bytemuck::Pod;
+//! An exchange between the ranks' hosts, which needs no transport for bulk data.
 
 use crate::Result;
-use crate::comm::Communicator;
+use crate::comm::{Communicator, gather};
 use crate::tensor::Element;
 
 /// The bytes in one call, which the control link between hosts can carry without MPI.
 const PIECE_BYTES: usize = 512 << 10;
-
-/// Every rank's value, in order of rank.
-pub(super) fn gather<T: Pod>(comm: &mut Communicator, value: T) -> Result<Vec<T>> {
-    let (mut values, counts) = (vec![value; comm.size()], vec![size_of::<T>(); comm.size()]);
-    comm.all_gather(bytemuck::bytes_of(&value), bytemuck::cast_slice_mut(&mut values), &counts)?;
-    Ok(values)
-}
 
 /// Lays every rank's `own`, of any length, end to end in `all`.
 pub(super) fn concatenate<T: Element>(

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::path::Path;
 
-use super::gather::gather;
 use super::memory::{Need, free_per_rank};
 use super::meter::{Lap, Meter};
 use super::options::{Recipe, check_output, one_pass};
@@ -15,7 +14,7 @@ use super::{
     Evaluation, Event, LayerPlan, Observer, Start, Step, Summary, SyncMode, TrainOptions, doubts,
 };
 use crate::backend::Description;
-use crate::comm::{Reduction, Route};
+use crate::comm::{Reduction, Route, gather};
 use crate::data::{self, Dataset, Loader, Schedule, Task};
 use crate::nn::model::{LayerKind, LayerSpec};
 use crate::nn::{Blueprint, Exchange, Learner, Model, Network, Rank};

@@ -3,10 +3,10 @@
 
 use std::fmt::Display;
 
-use super::gather::{concatenate, gather};
+use super::gather::concatenate;
 use super::options::Recipe;
 use super::{PredictOptions, TrainOptions};
-use crate::comm::Communicator;
+use crate::comm::{Communicator, gather};
 use crate::data::Dataset;
 use crate::nn::model::{LayerKind, LayerSpec};
 use crate::nn::{Model, OptimizerKind};

@@ -1,7 +1,6 @@
 //! How many threads a rank takes when it is not told.
 
-use super::gather::gather;
-use crate::comm::Communicator;
+use crate::comm::{Communicator, gather};
 use crate::sys::core;
 use crate::{Cpu, Result};
 

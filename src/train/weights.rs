@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::gather::gather;
 use super::options::while_running;
 use super::terms::Terms;
 use crate::backend::Backend;
+use crate::comm::gather;
 use crate::data::{TensorFile, TensorWriter};
 use crate::error::ensure;
 use crate::nn::{Blueprint, Exchange, Learner, Model, Network, Rank, Tensor};

@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use super::roster::{Roster, gather};
+use super::roster::Roster;
 use crate::backend::cuda::driver::{Import, IpcHandle, Registration};
 use crate::backend::cuda::params::{COUNTER_BYTES, MOST_GPUS, PROBE_WORDS, SLOT_BYTES, SLOTS};
-use crate::comm::Communicator;
-use crate::comm::shm::{Commons, Sentry};
+use crate::comm::shm::{Commons, Sentry, TICK};
+use crate::comm::{Communicator, gather};
 use crate::cuda::{Buffer, Device};
 use crate::{Error, Result};
 
@@ -208,7 +208,7 @@ impl Drop for PeerMemory {
             let _ = thread::Builder::new().name("gradwire-inbox".into()).spawn(move || {
                 let lent = mem::ManuallyDrop::into_inner(lent);
                 while lent.is_held() {
-                    thread::sleep(super::watchdog::TICK);
+                    thread::sleep(TICK);
                 }
             });
         }

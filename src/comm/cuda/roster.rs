@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::comm::{Communicator, Transport};
+use crate::comm::{Communicator, Transport, gather};
 use crate::cuda::Device;
 use crate::error::ensure;
 use crate::{Error, Result, sys};
@@ -81,13 +81,6 @@ fn process_name() -> Result<u128> {
     let fresh = sys::socket::random_name()
         .map_err(|error| Error::runtime(format!("cannot get a random number: {error}")))?;
     Ok(*NAME.get_or_init(|| fresh))
-}
-
-/// Every rank's value, in order of rank.
-pub(super) fn gather<T: Pod>(comm: &mut Communicator, own: T) -> Result<Vec<T>> {
-    let (mut all, counts) = (vec![own; comm.size()], vec![size_of::<T>(); comm.size()]);
-    comm.all_gather::<u8>(bytemuck::bytes_of(&own), bytemuck::cast_slice_mut(&mut all), &counts)?;
-    Ok(all)
 }
 
 /// Every rank's text, in order of rank.

@@ -11,12 +11,9 @@ use std::time::Duration;
 use super::engine::{Stall, Watched};
 use crate::backend::cuda::driver::Alarm;
 use crate::comm::Communicator;
-use crate::comm::shm::{Sentry, Watch, timeout_error};
+use crate::comm::shm::{Sentry, TICK, Watch, timeout_error};
 use crate::cuda::Device;
 use crate::{Error, ErrorKind, Result};
-
-/// How often it looks.
-pub(super) const TICK: Duration = Duration::from_millis(50);
 
 pub(super) struct Watchdog {
     stop: Sender<()>,

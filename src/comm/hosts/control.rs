@@ -12,12 +12,10 @@ use super::ANSWER;
 use super::ledger::{Ledger, PULSE, Turn};
 use super::link::Link;
 use super::message::{Message, Topic};
-use crate::comm::shm::Watch;
+use crate::comm::shm::{TICK, Watch};
 use crate::sys::tcp;
 use crate::{Error, Result};
 
-/// How often a waiting rank looks at the time.
-const TICK: Duration = Duration::from_millis(50);
 /// How long to wait for the other end to close too. A socket that is closed sooner may throw away
 /// its last words.
 const FAREWELL: Duration = Duration::from_millis(500);

@@ -23,7 +23,7 @@ pub(super) use heap::{Block, check_fits};
 pub(super) use lane::Lane;
 pub(super) use rendezvous::{join, local_group};
 pub(super) use transfer::Arrays;
-pub(super) use wait::{Watch, timeout_error};
+pub(super) use wait::{TICK, Watch, timeout_error};
 #[cfg(feature = "cuda")]
 pub(super) use {
     commons::Commons,

@@ -28,7 +28,7 @@ const APART: Duration = Duration::from_millis(1);
 /// The least time between moves to another core, which cannot help on a full host.
 const MOVE_EVERY: Duration = Duration::from_millis(20);
 /// How often a sleeper looks for dead peers, and for failures in other lanes.
-const TICK: Duration = Duration::from_millis(50);
+pub(in crate::comm) const TICK: Duration = Duration::from_millis(50);
 /// A longer gap between looks means that this process was suspended, most likely with its peers.
 const LONGEST_GAP: Duration = Duration::from_millis(150);
 

@@ -4,9 +4,8 @@
 //! under the number 0, so it is their UUIDs that tell whether two ranks have the same one.
 
 use super::{Device, gpu};
-use crate::comm::Communicator;
+use crate::comm::{Communicator, gather};
 use crate::sys::library::has_nvidia_driver;
-use crate::train::gather::gather;
 use crate::train::{Event, Observer};
 use crate::{Error, Result};
 

@@ -12,16 +12,13 @@ mod progress;
 mod sums;
 mod wheels;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
 pub(super) use open::open;
 
-/// Locks a mutex whose contents are whole at every moment, so that poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::backend::cuda::driver::lock;
 
 /// Makes a call that may never return, on a thread of its own, and gives its result if it comes in
 /// time. Without a thread, the call is made here.

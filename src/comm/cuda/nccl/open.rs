@@ -14,10 +14,10 @@ use super::lock;
 use super::nccl_sys::{ncclFloat32, ncclUniqueId};
 use super::op::Op;
 use super::progress::Progress;
-use crate::comm::Communicator;
 use crate::comm::cuda::choose::Attempt;
 use crate::comm::cuda::engine::Engine;
-use crate::comm::cuda::roster::{Roster, gather, gather_text};
+use crate::comm::cuda::roster::{Roster, gather_text};
+use crate::comm::{Communicator, gather};
 use crate::cuda::{Device, View, driver_version};
 use crate::{Error, Result, sys};
 

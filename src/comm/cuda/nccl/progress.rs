@@ -12,8 +12,7 @@ use super::handle::Handle;
 use super::op::Op;
 use super::{lock, within};
 use crate::comm::cuda::engine::{Stall, Watched};
-use crate::comm::cuda::watchdog::TICK;
-use crate::comm::shm::Sentry;
+use crate::comm::shm::{Sentry, TICK};
 use crate::cuda::{Event, Stream};
 use crate::{Error, ErrorKind, Result};
 
