@@ -45,6 +45,11 @@ impl Loader {
     }
 
     pub fn start(dataset: Dataset, schedule: Schedule) -> Result<Self> {
+        Self::start_after(dataset, schedule, 0)
+    }
+
+    /// Leaves out the first `done` steps, at no cost. The others get the batches that they would.
+    pub fn start_after(dataset: Dataset, schedule: Schedule, done: u64) -> Result<Self> {
         let sampler = Sampler::new(schedule, dataset.len())?;
         let rows = schedule.largest_share(dataset.len());
         let mut empty = VecDeque::with_capacity(BUFFERS);
@@ -60,7 +65,7 @@ impl Loader {
 
         let theirs = Arc::clone(&shared);
         let work = move || {
-            let load = AssertUnwindSafe(|| theirs.load(&dataset, &schedule, sampler));
+            let load = AssertUnwindSafe(|| theirs.load(&dataset, &schedule, sampler, done));
             let end = match catch_unwind(load) {
                 Ok(Ok(())) => Error::runtime("the loader was asked for a batch after its last"),
                 Ok(Err(error)) => error,
@@ -97,10 +102,16 @@ impl Drop for Loader {
 }
 
 impl Shared {
-    fn load(&self, dataset: &Dataset, schedule: &Schedule, mut sampler: Sampler) -> Result<()> {
+    fn load(
+        &self,
+        dataset: &Dataset,
+        schedule: &Schedule,
+        mut sampler: Sampler,
+        done: u64,
+    ) -> Result<()> {
         let stopped = || self.stop.load(Ordering::Relaxed);
         let mut scratch = Scratch::default();
-        for step in 0..schedule.steps {
+        for step in done..schedule.steps {
             for part in 0..schedule.accumulate {
                 let free = |queues: &mut Queues| match stopped() {
                     true => Some(None),
