@@ -25,6 +25,8 @@ pub(crate) struct Blueprint {
     /// In the model's order.
     pub tensors: Vec<Tensor>,
     pub buckets: Vec<Bucket>,
+    /// The name of each batch norm's `num_batches_tracked`, in the model's order.
+    pub counters: Vec<String>,
 }
 
 /// The rank that a blueprint is for. Rank 0 holds at least as much as any other.
@@ -69,6 +71,7 @@ impl Blueprint {
             tensors: stages.iter().flat_map(|stage| stage.tensors(seat.rank)).collect(),
             stages,
             buckets,
+            counters: Vec::new(),
         }
     }
 

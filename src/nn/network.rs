@@ -21,6 +21,7 @@ pub(crate) struct Network<'a, B: Backend> {
     /// The samples of the current part.
     pub(super) rows: Rows,
     inlet: B::Inlet<f32>,
+    batches_tracked: Vec<i64>,
 }
 
 impl<'a, B: Exchange> Network<'a, B> {
@@ -42,7 +43,8 @@ impl<'a, B: Exchange> Network<'a, B> {
             .collect::<Result<_>>()?;
         let inlet = backend.inlet(capacity.share * blueprint.input_len)?;
         let rows = Rows { part: 0..0, rank: comm.rank(), ranks: comm.size() };
-        Ok(Self { blueprint, weights, activations, factors, rows, inlet })
+        let batches_tracked = vec![0; blueprint.counters.len()];
+        Ok(Self { blueprint, weights, activations, factors, rows, inlet, batches_tracked })
     }
 
     pub fn workspace_bytes(
@@ -94,6 +96,16 @@ impl<'a, B: Exchange> Network<'a, B> {
     /// The input of stage `index`, which is the result of the one before.
     pub(super) fn activation(&self, index: usize) -> B::View<'_, B::Float> {
         B::view(&self.activations[index], 0..self.rows() * self.blueprint.activation_len(index))
+    }
+
+    /// The batches that each batch norm has trained on, in the order of [`Blueprint::counters`].
+    pub fn batches_tracked(&self) -> &[i64] {
+        &self.batches_tracked
+    }
+
+    /// Takes a count for each of [`Blueprint::counters`].
+    pub fn set_batches_tracked(&mut self, counts: &[i64]) {
+        self.batches_tracked.copy_from_slice(counts);
     }
 
     /// Sets what this rank holds of every tensor. `fill` gets each run of that, and the index of its

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Capacity;
 use super::factored::Factored;
-use super::tensor::{Placement, Tensor};
+use super::tensor::{Placement, Role, Tensor};
 use crate::Result;
 use crate::backend::Backend;
 use crate::error::ensure;
@@ -98,7 +98,7 @@ impl Stage {
         let tensor = |suffix: &str, shape, offset, slices| Tensor {
             name: format!("{}.{suffix}", self.name),
             shape,
-            fan_in,
+            role: Role::Product { fan_in },
             placement: Placement { bucket: *bucket, offset, slices, rank },
         };
         let mut tensors = vec![tensor("weight", shape, weight.start, slices.map(|it| it[0]))];

@@ -13,9 +13,23 @@ pub(crate) struct Tensor {
     pub name: String,
     /// As PyTorch has it. A conv's `[out, in, kh, kw]` is held as `[out, kh, kw, in]`.
     pub shape: Vec<usize>,
-    /// The inputs of each of its layer's outputs.
-    pub fan_in: usize,
+    pub role: Role,
     pub placement: Placement,
+}
+
+/// What a tensor is to its layer, which decides how it starts and whether it is trained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The weight or bias of a conv or linear layer, each of whose outputs has this many inputs.
+    Product {
+        fan_in: usize,
+    },
+    /// Batch norm's weight.
+    Scale,
+    /// Batch norm's bias.
+    Shift,
+    RunningMean,
+    RunningVariance,
 }
 
 /// Which of a tensor's elements a rank holds, and where.
@@ -44,6 +58,11 @@ impl Tensor {
     /// A linear layer's weight.
     pub fn is_matrix(&self) -> bool {
         self.shape.len() == 2
+    }
+
+    /// Running statistics are not, and have no gradient or optimizer state.
+    pub fn is_trained(&self) -> bool {
+        !matches!(self.role, Role::RunningMean | Role::RunningVariance)
     }
 
     pub fn is_whole(&self) -> bool {
@@ -82,10 +101,15 @@ impl Tensor {
         }
     }
 
-    /// PyTorch's default for conv and linear layers: uniform within `±1/√fan_in`. A value depends
-    /// on the seed, the name and its index alone, so any rank can draw any piece.
+    /// PyTorch's defaults, which for conv and linear layers are uniform within `±1/√fan_in`. A value
+    /// depends on the seed, the name and its index alone, so any rank can draw any piece.
     pub fn initialize(&self, seed: u64, first: usize, values: &mut [f32]) {
-        let (random, bound) = (Random::new(seed, &self.name), (self.fan_in as f32).sqrt().recip());
+        let fan_in = match self.role {
+            Role::Product { fan_in } => fan_in,
+            Role::Scale | Role::RunningVariance => return values.fill(1.0),
+            Role::Shift | Role::RunningMean => return values.fill(0.0),
+        };
+        let (random, bound) = (Random::new(seed, &self.name), (fan_in as f32).sqrt().recip());
         for (index, value) in (first as u64..).zip(values) {
             *value = (2.0 * random.unit(index) - 1.0) * bound;
         }
@@ -138,8 +162,8 @@ mod tests {
             let (slices, mut owners) = (Slices::new(width, ranks), vec![None; rows * width]);
             for rank in 0..ranks {
                 let placement = Placement { bucket: 0, offset: 16, slices: Some(slices), rank };
-                let shape = vec![rows, width];
-                let tensor = Tensor { name: String::new(), shape, fan_in: width, placement };
+                let (shape, role) = (vec![rows, width], Role::Product { fan_in: width });
+                let tensor = Tensor { name: String::new(), shape, role, placement };
                 let mut next = 16;
                 for piece in tensor.pieces() {
                     assert_eq!(piece.held.start, next);
