@@ -6,13 +6,36 @@
 use std::arch::x86_64::*;
 
 use super::{MAX_LANES, Vector};
+use crate::tensor::{Float, bf16};
 
 #[derive(Clone, Copy)]
 pub struct Avx2(__m256);
 
 #[inline(always)]
-unsafe fn first(count: usize) -> __m256i {
+pub unsafe fn first(count: usize) -> __m256i {
     _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+}
+
+impl Avx2 {
+    /// Each lane's nearest bf16 in its upper half, with ties to even. NaN stays NaN.
+    #[inline(always)]
+    unsafe fn upper_bf16(self) -> __m256i {
+        let bits = _mm256_castps_si256(self.0);
+        let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
+        let rounded = _mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd);
+        _mm256_or_si256(rounded, _mm256_castps_si256(_mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)))
+    }
+
+    #[inline(always)]
+    unsafe fn narrow(self) -> __m128i {
+        let lower = _mm256_srli_epi32::<16>(self.upper_bf16());
+        _mm_packus_epi32(_mm256_castsi256_si128(lower), _mm256_extracti128_si256::<1>(lower))
+    }
+
+    #[inline(always)]
+    unsafe fn widen(values: __m128i) -> Self {
+        Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(values))))
+    }
 }
 
 impl Vector for Avx2 {
@@ -25,23 +48,56 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn load(from: *const f32) -> Self {
+    unsafe fn load_f32(from: *const f32) -> Self {
         Self(_mm256_loadu_ps(from))
     }
 
     #[inline(always)]
-    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+    unsafe fn load_first_f32(from: *const f32, count: usize) -> Self {
         Self(_mm256_maskload_ps(from, first(count)))
     }
 
     #[inline(always)]
-    unsafe fn store(self, to: *mut f32) {
+    unsafe fn store_f32(self, to: *mut f32) {
         _mm256_storeu_ps(to, self.0);
     }
 
     #[inline(always)]
-    unsafe fn store_first(self, to: *mut f32, count: usize) {
+    unsafe fn store_first_f32(self, to: *mut f32, count: usize) {
         _mm256_maskstore_ps(to, first(count), self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const bf16) -> Self {
+        Self::widen(_mm_loadu_si128(from.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn load_first_bf16(from: *const bf16, count: usize) -> Self {
+        // Masks go by whole pairs, so an odd last value is read by itself.
+        let pairs = _mm_maskload_epi32(from.cast(), _mm256_castsi256_si128(first(count / 2)));
+        let last = if count % 2 == 1 { Float::to_f32(*from.add(count - 1)) } else { 0.0 };
+        let place = _mm256_castsi256_ps(_mm256_xor_si256(first(count), first(count & !1)));
+        Self(_mm256_or_ps(Self::widen(pairs).0, _mm256_and_ps(_mm256_set1_ps(last), place)))
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16(self, to: *mut bf16) {
+        _mm_storeu_si128(to.cast(), self.narrow());
+    }
+
+    #[inline(always)]
+    unsafe fn store_first_bf16(self, to: *mut bf16, count: usize) {
+        let values = self.narrow();
+        _mm_maskstore_epi32(to.cast(), _mm256_castsi256_si128(first(count / 2)), values);
+        if count % 2 == 1 {
+            *to.add(count - 1) = bytemuck::cast::<_, [bf16; 8]>(values)[(count - 1) % 8];
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn rounded_to_bf16(self) -> Self {
+        Self(_mm256_castsi256_ps(_mm256_and_si256(self.upper_bf16(), _mm256_set1_epi32(!0xffff))))
     }
 
     #[inline(always)]

@@ -5,7 +5,8 @@
 
 use std::arch::x86_64::*;
 
-use super::{MAX_LANES, Vector};
+use super::{MAX_LANES, Vector, avx2};
+use crate::tensor::{Float, bf16};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(__m512);
@@ -13,6 +14,28 @@ pub struct Avx512(__m512);
 #[inline(always)]
 fn first(count: usize) -> __mmask16 {
     ((1_u32 << count) - 1) as __mmask16
+}
+
+impl Avx512 {
+    /// Each lane's nearest bf16 in its upper half, with ties to even. NaN stays NaN.
+    #[inline(always)]
+    unsafe fn upper_bf16(self) -> __m512i {
+        let bits = _mm512_castps_si512(self.0);
+        let odd = _mm512_and_si512(_mm512_srli_epi32::<16>(bits), _mm512_set1_epi32(1));
+        let below_half = _mm512_add_epi32(bits, _mm512_set1_epi32(0x7fff));
+        let numbers = _mm512_cmp_ps_mask::<_CMP_ORD_Q>(self.0, self.0);
+        _mm512_mask_add_epi32(_mm512_set1_epi32(!0), numbers, below_half, odd)
+    }
+
+    #[inline(always)]
+    unsafe fn narrow(self) -> __m256i {
+        _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(self.upper_bf16()))
+    }
+
+    #[inline(always)]
+    unsafe fn widen(values: __m256i) -> Self {
+        Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(values))))
+    }
 }
 
 impl Vector for Avx512 {
@@ -25,23 +48,52 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn load(from: *const f32) -> Self {
+    unsafe fn load_f32(from: *const f32) -> Self {
         Self(_mm512_loadu_ps(from))
     }
 
     #[inline(always)]
-    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+    unsafe fn load_first_f32(from: *const f32, count: usize) -> Self {
         Self(_mm512_maskz_loadu_ps(first(count), from))
     }
 
     #[inline(always)]
-    unsafe fn store(self, to: *mut f32) {
+    unsafe fn store_f32(self, to: *mut f32) {
         _mm512_storeu_ps(to, self.0);
     }
 
     #[inline(always)]
-    unsafe fn store_first(self, to: *mut f32, count: usize) {
+    unsafe fn store_first_f32(self, to: *mut f32, count: usize) {
         _mm512_mask_storeu_ps(to, first(count), self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const bf16) -> Self {
+        Self::widen(_mm256_loadu_si256(from.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn load_first_bf16(from: *const bf16, count: usize) -> Self {
+        // AVX-512F masks only whole pairs, so an odd last value is read by itself.
+        let pairs = Self::widen(_mm256_maskload_epi32(from.cast(), avx2::first(count / 2)));
+        let last = if count % 2 == 1 { Float::to_f32(*from.add(count - 1)) } else { 0.0 };
+        Self(_mm512_mask_blend_ps(first(count) ^ first(count & !1), pairs.0, _mm512_set1_ps(last)))
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16(self, to: *mut bf16) {
+        _mm256_storeu_si256(to.cast(), self.narrow());
+    }
+
+    #[inline(always)]
+    unsafe fn store_first_bf16(self, to: *mut bf16, count: usize) {
+        let lower = _mm512_srli_epi32::<16>(self.upper_bf16());
+        _mm512_mask_cvtepi32_storeu_epi16(to.cast(), first(count), lower);
+    }
+
+    #[inline(always)]
+    unsafe fn rounded_to_bf16(self) -> Self {
+        Self(_mm512_castsi512_ps(_mm512_and_si512(self.upper_bf16(), _mm512_set1_epi32(!0xffff))))
     }
 
     #[inline(always)]

@@ -14,15 +14,21 @@ pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
 
+use crate::tensor::{DType, Float, bf16};
+
 /// The lanes of the widest vector, which is also one cache line.
 pub const MAX_LANES: usize = 16;
 
-/// A register of `f32` lanes.
+// The compiler generates only the chosen arm of a match on a constant integer.
+const F32: u8 = DType::F32 as u8;
+const BF16: u8 = DType::Bf16 as u8;
+
+/// A register of `f32` lanes, which memory may hold as any [`Float`].
 ///
 /// # Safety
 ///
 /// Every method needs a processor with the type's instruction set. A pointer must be valid for the
-/// lanes that the method touches, and needs no alignment beyond `f32`'s.
+/// lanes that the method touches, and needs no alignment beyond its element's.
 pub trait Vector: Copy {
     const LANES: usize;
     /// The vectors across a tile of C. With six rows, the tile then fills three quarters of the
@@ -30,8 +36,8 @@ pub trait Vector: Copy {
     const TILE_VECTORS: usize;
 
     unsafe fn splat(value: f32) -> Self;
-    unsafe fn load(from: *const f32) -> Self;
-    unsafe fn store(self, to: *mut f32);
+    unsafe fn load_f32(from: *const f32) -> Self;
+    unsafe fn store_f32(self, to: *mut f32);
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn mul(self, other: Self) -> Self;
     unsafe fn div(self, other: Self) -> Self;
@@ -44,46 +50,163 @@ pub trait Vector: Copy {
     /// Transposes the square that the first `LANES` vectors form.
     unsafe fn transpose(rows: &mut [Self; MAX_LANES]);
 
+    /// Reads a whole vector, and widens it.
+    #[inline(always)]
+    unsafe fn load<T: Float>(from: *const T) -> Self {
+        // SAFETY: each arm reads `T`s, as many as the caller promises.
+        unsafe {
+            match const { T::DTYPE as u8 } {
+                F32 => Self::load_f32(from.cast()),
+                BF16 => Self::load_bf16(from.cast()),
+                _ => load_each(from, Self::LANES),
+            }
+        }
+    }
+
+    /// Writes a whole vector, rounded to the nearest `T`s.
+    #[inline(always)]
+    unsafe fn store<T: Float>(self, to: *mut T) {
+        // SAFETY: each arm writes `T`s, as many as the caller promises room for.
+        unsafe {
+            match const { T::DTYPE as u8 } {
+                F32 => self.store_f32(to.cast()),
+                BF16 => self.store_bf16(to.cast()),
+                _ => store_each(self, to, Self::LANES),
+            }
+        }
+    }
+
     /// Reads only the first `count ≤ LANES` lanes, and makes the others 0.
     #[inline(always)]
-    unsafe fn load_first(from: *const f32, count: usize) -> Self {
-        let mut lanes = [0.0; MAX_LANES];
-        // SAFETY: the caller promises `count` values, and `lanes` holds any vector.
+    unsafe fn load_first<T: Float>(from: *const T, count: usize) -> Self {
+        // SAFETY: each arm reads `count` `T`s.
         unsafe {
-            unroll!(lane < Self::LANES, 16 => if lane < count { lanes[lane] = *from.add(lane) });
-            Self::load(lanes.as_ptr())
+            match const { T::DTYPE as u8 } {
+                F32 => Self::load_first_f32(from.cast(), count),
+                BF16 => Self::load_first_bf16(from.cast(), count),
+                _ => load_each(from, count),
+            }
         }
     }
 
     /// Writes only the first `count ≤ LANES` lanes.
     #[inline(always)]
-    unsafe fn store_first(self, to: *mut f32, count: usize) {
-        let mut lanes = [0.0; MAX_LANES];
-        // SAFETY: the caller promises room for `count` values, and `lanes` holds any vector.
+    unsafe fn store_first<T: Float>(self, to: *mut T, count: usize) {
+        // SAFETY: each arm writes `count` `T`s.
         unsafe {
-            self.store(lanes.as_mut_ptr());
-            unroll!(lane < Self::LANES, 16 => if lane < count { *to.add(lane) = lanes[lane] });
+            match const { T::DTYPE as u8 } {
+                F32 => self.store_first_f32(to.cast(), count),
+                BF16 => self.store_first_bf16(to.cast(), count),
+                _ => store_each(self, to, count),
+            }
         }
     }
 
     /// Reads a whole vector, or as many lanes as are `left`.
     #[inline(always)]
-    unsafe fn load_up_to(from: *const f32, left: usize) -> Self {
+    unsafe fn load_up_to<T: Float>(from: *const T, left: usize) -> Self {
         // SAFETY: the caller's promises are those of the method that is chosen.
         unsafe { if left >= Self::LANES { Self::load(from) } else { Self::load_first(from, left) } }
     }
 
     /// Writes a whole vector, or as many lanes as are `left`.
     #[inline(always)]
-    unsafe fn store_up_to(self, to: *mut f32, left: usize) {
+    unsafe fn store_up_to<T: Float>(self, to: *mut T, left: usize) {
         // SAFETY: the caller's promises are those of the method that is chosen.
         unsafe { if left >= Self::LANES { self.store(to) } else { self.store_first(to, left) } }
+    }
+
+    /// What storing this as `T`s and loading it again would give.
+    #[inline(always)]
+    unsafe fn rounded<T: Float>(self) -> Self {
+        let mut lanes = [T::from_f32(0.0); MAX_LANES];
+        // SAFETY: `lanes` holds any vector.
+        unsafe {
+            match const { T::DTYPE as u8 } {
+                F32 => self,
+                BF16 => self.rounded_to_bf16(),
+                _ => {
+                    self.store(lanes.as_mut_ptr());
+                    Self::load(lanes.as_ptr())
+                }
+            }
+        }
+    }
+
+    // The rest are the cases of the above that an instruction set may have a faster way for.
+
+    #[inline(always)]
+    unsafe fn load_first_f32(from: *const f32, count: usize) -> Self {
+        // SAFETY: as for `load_first`.
+        unsafe { load_each(from, count) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first_f32(self, to: *mut f32, count: usize) {
+        // SAFETY: as for `store_first`.
+        unsafe { store_each(self, to, count) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const bf16) -> Self {
+        // SAFETY: as for `load`.
+        unsafe { load_each(from, Self::LANES) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16(self, to: *mut bf16) {
+        // SAFETY: as for `store`.
+        unsafe { store_each(self, to, Self::LANES) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first_bf16(from: *const bf16, count: usize) -> Self {
+        // SAFETY: as for `load_first`.
+        unsafe { load_each(from, count) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first_bf16(self, to: *mut bf16, count: usize) {
+        // SAFETY: as for `store_first`.
+        unsafe { store_each(self, to, count) }
+    }
+
+    #[inline(always)]
+    unsafe fn rounded_to_bf16(self) -> Self {
+        let mut lanes = [bf16::ZERO; MAX_LANES];
+        // SAFETY: `lanes` holds any vector.
+        unsafe {
+            self.store_bf16(lanes.as_mut_ptr());
+            Self::load_bf16(lanes.as_ptr())
+        }
+    }
+}
+
+/// Reads `count` lanes one at a time, and makes the others 0.
+#[inline(always)]
+unsafe fn load_each<V: Vector, T: Float>(from: *const T, count: usize) -> V {
+    let mut lanes = [0.0; MAX_LANES];
+    // SAFETY: the caller promises `count` values, and `lanes` holds any vector.
+    unsafe {
+        unroll!(lane < V::LANES, 16 => if lane < count { lanes[lane] = (*from.add(lane)).to_f32() });
+        V::load_f32(lanes.as_ptr())
+    }
+}
+
+/// Writes `count` lanes one at a time.
+#[inline(always)]
+unsafe fn store_each<V: Vector, T: Float>(vector: V, to: *mut T, count: usize) {
+    let mut lanes = [0.0; MAX_LANES];
+    // SAFETY: the caller promises room for `count` values, and `lanes` holds any vector.
+    unsafe {
+        vector.store_f32(lanes.as_mut_ptr());
+        unroll!(lane < V::LANES, 16 => if lane < count { *to.add(lane) = T::from_f32(lanes[lane]) });
     }
 }
 
 /// Asks for the cache line at any address, valid or not.
 #[inline(always)]
-pub fn prefetch(address: *const f32) {
+pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
     unsafe {

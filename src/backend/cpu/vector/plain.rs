@@ -15,12 +15,12 @@ impl<const LANES: usize, const TILE_VECTORS: usize> Vector for Plain<LANES, TILE
         Self([value; LANES])
     }
 
-    unsafe fn load(from: *const f32) -> Self {
+    unsafe fn load_f32(from: *const f32) -> Self {
         // SAFETY: the caller promises `LANES` readable values.
         Self(unsafe { *from.cast() })
     }
 
-    unsafe fn store(self, to: *mut f32) {
+    unsafe fn store_f32(self, to: *mut f32) {
         // SAFETY: the caller promises `LANES` writable values.
         unsafe { *to.cast() = self.0 }
     }

@@ -17,13 +17,13 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
-    unsafe fn load(from: *const f32) -> Self {
+    unsafe fn load_f32(from: *const f32) -> Self {
         // SAFETY: the caller promises four readable values.
         Self(f32x4::from_array(unsafe { *from.cast() }))
     }
 
     #[inline(always)]
-    unsafe fn store(self, to: *mut f32) {
+    unsafe fn store_f32(self, to: *mut f32) {
         // SAFETY: the caller promises four writable values.
         unsafe { *to.cast() = self.0.to_array() }
     }
