@@ -1,6 +1,6 @@
 //! Collectives on a back end's buffers.
 
-use crate::backend::Backend;
+use crate::backend::Layers;
 use crate::comm::{Communicator, Reduction};
 use crate::plan::BUCKET_LEN;
 use crate::tensor::Element;
@@ -8,7 +8,7 @@ use crate::{Cpu, Result};
 
 /// A back end whose buffers a [`Communicator`] can send. Collectives are queued on the exchange
 /// stream, and mean what their namesakes there do. All but `sum` need more than one rank.
-pub(crate) trait Exchange: Backend {
+pub(crate) trait Exchange: Layers {
     /// The elements at which a bucket of gradients is sent and applied.
     fn bucket_len(_comm: &Communicator) -> usize {
         BUCKET_LEN

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::error::ensure;
 
 /// The most that a kernel size, stride, padding or dilation may be.
-const MAX_STEP: usize = 1 << 20;
+pub(super) const MAX_STEP: usize = 1 << 20;
 
 /// The order of a convolution's tensors in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -194,6 +194,6 @@ impl Conv2dBuilder {
 }
 
 /// A pair as a model file would give it.
-fn as_written(pair: [usize; 2]) -> String {
+pub(super) fn as_written(pair: [usize; 2]) -> String {
     if pair[0] == pair[1] { pair[0].to_string() } else { format!("{pair:?}") }
 }

@@ -3,6 +3,7 @@
 //! A description holds no data. Pass it with your buffers to a method of [`crate::Cpu`].
 
 mod activation;
+mod batch_norm;
 mod conv;
 mod gemm;
 mod linear;
@@ -10,9 +11,11 @@ mod linear_update;
 mod loss;
 mod operands;
 mod optimizer;
+mod pool;
 mod slices;
 
 pub use activation::Activation;
+pub use batch_norm::{BatchNorm, Normalized};
 pub use conv::{Conv2d, Conv2dBuilder, Layout};
 pub use gemm::{Gemm, GemmBuilder};
 pub use linear::Linear;
@@ -21,6 +24,8 @@ pub use loss::{Loss, Objective, Score, Targets};
 pub use operands::{Gradients, Parameters, Saved};
 pub use optimizer::{Adam, Optimizer, Sgd};
 pub(crate) use optimizer::{Rule, check_rate};
+pub use pool::Pool2d;
+pub(crate) use pool::PoolKind;
 pub(crate) use slices::Slices;
 
 use crate::{Error, Result};

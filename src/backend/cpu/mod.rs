@@ -16,6 +16,8 @@ mod float_mode;
 mod gemm;
 mod gemm_thin;
 mod isa;
+#[cfg(feature = "train")]
+mod layers;
 mod linear;
 mod linear_update;
 mod linear_update_thin;

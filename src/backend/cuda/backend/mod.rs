@@ -1,5 +1,6 @@
 //! A GPU as a [`Backend`], whose activations have the type `F`.
 
+mod layers;
 mod ports;
 
 use std::marker::PhantomData;
