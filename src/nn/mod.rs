@@ -17,7 +17,7 @@ pub(crate) use blueprint::{Blueprint, Seat};
 pub(crate) use exchange::Exchange;
 pub(crate) use factor_store::FactorLens;
 pub(crate) use learner::{Learner, Part};
-pub use model::{Model, OptimizerKind, Settings};
+pub use model::{Model, OptimizerKind, RateSchedule, Settings};
 pub(crate) use network::Network;
 pub(crate) use rank::Rank;
 pub(crate) use rows::{Capacity, Rows, cut};

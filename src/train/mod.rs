@@ -31,6 +31,7 @@ mod meter;
 mod options;
 mod planning;
 mod predict;
+mod rate;
 mod run;
 mod scorer;
 mod step;

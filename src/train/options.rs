@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use super::rate::Rate;
 use super::{Device, Precision, SyncMode};
 use crate::comm::Communicator;
 use crate::data::{OutputFile, Schedule, is_read_from};
 use crate::error::ensure;
-use crate::nn::{Model, OptimizerKind, Settings};
+use crate::nn::{Model, OptimizerKind, RateSchedule, Settings};
 use crate::ops::{Adam, Optimizer, Sgd};
 use crate::{Error, Result};
 
@@ -90,7 +91,7 @@ impl PredictOptions {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Recipe {
     pub optimizer: Optimizer,
-    pub lr: f64,
+    pub rate: Rate,
     pub seed: u64,
     pub batch: usize,
     pub accumulate: usize,
@@ -118,7 +119,11 @@ impl Recipe {
         }?;
         Ok(Self {
             optimizer,
-            lr: settings.lr.unwrap_or(DEFAULT_LR),
+            rate: Rate {
+                lr: settings.lr.unwrap_or(DEFAULT_LR),
+                schedule: settings.schedule.unwrap_or(RateSchedule::Constant),
+                warmup: settings.warmup.unwrap_or(0),
+            },
             seed: settings.seed.unwrap_or(0),
             batch: settings.batch.unwrap_or(DEFAULT_BATCH),
             accumulate: settings.accumulate.unwrap_or(1),

@@ -167,8 +167,8 @@ impl Job {
         let mut meter = Meter::default();
         let mut unread = VecDeque::with_capacity(B::LEAD + 1);
         for step in 1..=steps {
-            unread
-                .push_back(Lap::run(rank, step, |rank| trainer.step(rank, step, self.recipe.lr))?);
+            let lr = self.recipe.rate.at(step, steps);
+            unread.push_back(Lap::run(rank, step, |rank| trainer.step(rank, step, lr))?);
             let ends_epoch = step % epoch == 0 && step < steps && self.held_out.is_some();
             // A step is read once later ones are queued, and before anything evaluates or saves it.
             let lead = if ends_epoch || step == steps { 0 } else { B::LEAD };

@@ -41,7 +41,9 @@ impl Terms {
         terms.add("--accumulate", recipe.accumulate);
         terms.add("--seed", recipe.seed);
         terms.add("--no-shuffle", !recipe.shuffle);
-        terms.add("--lr", recipe.lr);
+        terms.add("--lr", recipe.rate.lr);
+        terms.add("--schedule", recipe.rate.schedule);
+        terms.add("--warmup", recipe.rate.warmup);
         terms.add_optimizer(recipe.optimizer.0);
         Ok(terms)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use gradwire::comm::{Algorithm, Communicator, Config, Transport};
-use gradwire::nn::{Model, OptimizerKind};
+use gradwire::nn::{Model, OptimizerKind, RateSchedule};
 use gradwire::train::{Device, Precision, PredictOptions, SyncMode, TrainOptions, fair_threads};
 use gradwire::{Error, ErrorKind, Result};
 
@@ -96,6 +96,13 @@ pub struct Train {
     /// The weight decay [default: 0.01 for adamw, else 0]
     #[arg(long, value_name = "X")]
     weight_decay: Option<f64>,
+    /// How the learning rate changes: constant, step (a tenth at 50% and again at 75% of the run)
+    /// or cosine (to 0 at its end) [default: constant]
+    #[arg(long, value_name = "NAME")]
+    schedule: Option<RateSchedule>,
+    /// The steps over which the learning rate rises linearly to --lr [default: 0]
+    #[arg(long, value_name = "STEPS")]
+    warmup: Option<u64>,
     #[command(flatten)]
     sync: Sync,
     /// Follow a plan that `gradwire plan --out` saved, and measure nothing
@@ -129,6 +136,8 @@ impl Train {
         settings.eps = self.eps;
         settings.momentum = self.momentum;
         settings.weight_decay = self.weight_decay;
+        settings.schedule = self.schedule;
+        settings.warmup = self.warmup;
         options
     }
 }

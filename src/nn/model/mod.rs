@@ -12,7 +12,7 @@ use std::io;
 use std::path::Path;
 
 pub(crate) use layer::{LayerKind, LayerSpec};
-pub use settings::{OptimizerKind, Settings};
+pub use settings::{OptimizerKind, RateSchedule, Settings};
 
 use crate::ops::{self, Activation, Loss};
 use crate::tensor::Shape;

@@ -9,7 +9,7 @@ use crate::error::ensure;
 use crate::ops::{self, Adam, Optimizer, Sgd};
 use crate::{Error, Result};
 
-pub(super) const KEYS: [&str; 12] = [
+pub(super) const KEYS: [&str; 14] = [
     "batch",
     "steps",
     "epochs",
@@ -22,15 +22,21 @@ pub(super) const KEYS: [&str; 12] = [
     "eps",
     "momentum",
     "weight_decay",
+    "schedule",
+    "warmup",
 ];
 
 /// Flags about the machine or its paths, which a model file that people share must not set.
-const FLAGS_ONLY: [&str; 13] = [
+const FLAGS_ONLY: [&str; 17] = [
     "model",
     "data",
     "eval",
     "init",
     "save",
+    "save_best",
+    "checkpoint",
+    "checkpoint_every",
+    "resume",
     "json",
     "ranks",
     "threads",
@@ -41,17 +47,7 @@ const FLAGS_ONLY: [&str; 13] = [
     "timeout",
 ];
 
-const UNSUPPORTED_KEYS: [&str; 9] = [
-    "schedule",
-    "warmup",
-    "save_best",
-    "checkpoint",
-    "checkpoint_every",
-    "resume",
-    "profile",
-    "sync",
-    "plan",
-];
+const UNSUPPORTED_KEYS: [&str; 3] = ["profile", "sync", "plan"];
 
 /// The most that `batch`, `accumulate` or `epochs` may be, so that a product of two fits 64 bits.
 const MAX_COUNT: u64 = u32::MAX as u64;
@@ -95,6 +91,10 @@ pub struct Settings {
     pub momentum: Option<f64>,
     /// The weight decay, as the chosen optimizer defines it.
     pub weight_decay: Option<f64>,
+    /// How the learning rate changes over the run.
+    pub schedule: Option<RateSchedule>,
+    /// The steps over which the learning rate rises linearly to `lr`.
+    pub warmup: Option<u64>,
 }
 
 impl Settings {
@@ -116,6 +116,8 @@ impl Settings {
             eps: self.eps.or(defaults.eps),
             momentum: self.momentum.or(defaults.momentum),
             weight_decay: self.weight_decay.or(defaults.weight_decay),
+            schedule: self.schedule.or(defaults.schedule),
+            warmup: self.warmup.or(defaults.warmup),
         }
     }
 
@@ -149,7 +151,8 @@ impl Settings {
     pub(super) fn parse(table: &Table) -> Result<Self> {
         table.allow_only(&KEYS, |key| {
             if FLAGS_ONLY.contains(&key) {
-                Some(format!("cannot be set in a model file; pass it as the flag --{key}"))
+                let flag = key.replace('_', "-");
+                Some(format!("cannot be set in a model file; pass it as the flag --{flag}"))
             } else if UNSUPPORTED_KEYS.contains(&key) {
                 Some(suggest::UNSUPPORTED.into())
             } else {
@@ -173,6 +176,8 @@ impl Settings {
             eps: table.optional("eps", Value::number)?,
             momentum: table.optional("momentum", Value::number)?,
             weight_decay: table.optional("weight_decay", Value::number)?,
+            schedule: table.optional("schedule", |word| word.choice("schedules", &SCHEDULES))?,
+            warmup: table.optional("warmup", Value::whole)?,
         };
         settings.check().map_err(|error| table.error(error))?;
         Ok(settings)
@@ -214,6 +219,46 @@ impl FromStr for OptimizerKind {
 }
 
 impl fmt::Display for OptimizerKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.named().0)
+    }
+}
+
+/// How the learning rate changes from step to step. As text it is `constant`, `step` or `cosine`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RateSchedule {
+    /// It stays as it is.
+    Constant,
+    /// It is divided by 10 once half of the run is done, and again at three quarters.
+    Step,
+    /// It falls along half a cosine, from the warm-up's end to 0 at the run's.
+    Cosine,
+}
+
+const SCHEDULES: [(&str, RateSchedule); 3] =
+    [RateSchedule::Constant.named(), RateSchedule::Step.named(), RateSchedule::Cosine.named()];
+
+impl RateSchedule {
+    const fn named(self) -> (&'static str, Self) {
+        let name = match self {
+            Self::Constant => "constant",
+            Self::Step => "step",
+            Self::Cosine => "cosine",
+        };
+        (name, self)
+    }
+}
+
+impl FromStr for RateSchedule {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        suggest::choose("schedule", name, "schedules", &SCHEDULES)
+    }
+}
+
+impl fmt::Display for RateSchedule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(self.named().0)
     }

@@ -187,7 +187,7 @@ fn wrong_documents_are_refused() {
 fn every_setting_is_read() {
     let keys = "batch = 1_000\nsteps = 0\naccumulate = 2\nseed = 18446744073709551615\n\
                 no_shuffle = true\noptimizer = 'adamw'\nlr = 1\nbetas = [0, 0.99]\neps = 1e-6\n\
-                momentum = 0.5\nweight_decay = 0.25";
+                momentum = 0.5\nweight_decay = 0.25\nschedule = 'cosine'\nwarmup = 7";
     let all = Settings {
         batch: Some(1000),
         steps: Some(0),
@@ -201,6 +201,8 @@ fn every_setting_is_read() {
         eps: Some(1e-6),
         momentum: Some(0.5),
         weight_decay: Some(0.25),
+        schedule: Some(RateSchedule::Cosine),
+        warmup: Some(7),
     };
     assert_eq!(with_train(keys).unwrap().settings(), &all);
     assert_eq!(Settings::default().or(&all), all);
@@ -228,7 +230,7 @@ fn wrong_settings_are_refused() {
         ("learning_rate = 0.1", "did you mean \"lr\"?"),
         ("optimizer = 'AdamW'", "did you mean \"adamw\"?"),
         ("ranks = 2", "pass it as the flag --ranks"),
-        ("schedule = 'cosine'", "schedule is not supported"),
+        ("schedule = 'cosin'", "did you mean \"cosine\""),
         ("loss = 'mse'", "loss belongs at the top of the file"),
     ] {
         assert_refused(with_train(keys), expected);
