@@ -4,11 +4,15 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::Loading;
 use super::array::{Array, CHUNK_BYTES, reserve};
+use super::augment::{Canvas, Window};
 use super::generated::Generated;
 use super::image::{Decoder, ImageShape};
 use crate::Result;
 use crate::error::ensure;
+use crate::random::Random;
+use crate::tensor::Shape;
 
 /// One rank's share of one part of a step. Each vector's length is what is filled.
 #[derive(Debug)]
@@ -28,12 +32,16 @@ pub(crate) struct Batch {
 
 /// At least one sample, checked against a model. Clones share the data.
 #[derive(Clone)]
-pub(crate) struct Dataset(Arc<Contents>);
+pub(crate) struct Dataset {
+    contents: Arc<Contents>,
+    loading: Loading,
+    /// Forks by epoch and sample into augmentation's random numbers.
+    random: Random,
+}
 
 pub(super) struct Contents {
     pub len: usize,
-    /// The number of elements in one sample.
-    pub width: usize,
+    pub input: Shape,
     pub samples: Samples,
     pub targets: Targets,
     pub class_names: Option<Vec<String>>,
@@ -56,6 +64,13 @@ pub(super) enum Samples {
     Generated(Generated),
 }
 
+impl Samples {
+    /// Whether the values lie between 0 and 1.
+    pub fn are_pixels(&self) -> bool {
+        !matches!(self, Self::Array { pixels: false, .. } | Self::Generated(_))
+    }
+}
+
 pub(super) enum Targets {
     None,
     Classes(Vec<u32>),
@@ -74,33 +89,40 @@ pub(super) enum Targets {
 }
 
 /// What one thread keeps between samples.
-#[derive(Default)]
 pub(super) struct Scratch {
     bytes: Vec<u8>,
     decoder: Decoder,
+    canvas: Canvas,
 }
 
 impl Scratch {
-    pub const BYTES: u64 = CHUNK_BYTES as u64;
+    pub fn bytes(dataset: &Dataset) -> u64 {
+        CHUNK_BYTES as u64 + dataset.loading.augment.canvas_bytes(dataset.contents.input)
+    }
+
+    pub fn new(dataset: &Dataset) -> Result<Self> {
+        let canvas = dataset.loading.augment.canvas(dataset.contents.input)?;
+        Ok(Self { bytes: reserve(CHUNK_BYTES)?, decoder: Decoder::default(), canvas })
+    }
 }
 
 impl Dataset {
-    pub(super) fn new(contents: Contents) -> Self {
-        Self(Arc::new(contents))
+    pub(super) fn new(contents: Contents, loading: Loading, seed: u64) -> Self {
+        Self { contents: Arc::new(contents), loading, random: Random::new(seed, "augment") }
     }
 
     pub fn len(&self) -> usize {
-        self.0.len
+        self.contents.len
     }
 
     /// The names of an image folder's classes, by number. The model may have more outputs.
     pub fn class_names(&self) -> Option<&[String]> {
-        self.0.class_names.as_deref()
+        self.contents.class_names.as_deref()
     }
 
     /// An image's path, or else the index.
     pub fn sample_name(&self, index: usize) -> String {
-        match &self.0.samples {
+        match &self.contents.samples {
             Samples::Images { paths, .. } if index < paths.len() => {
                 paths[index].display().to_string()
             }
@@ -110,7 +132,7 @@ impl Dataset {
 
     /// Whether accuracy means anything.
     pub fn has_classes(&self) -> bool {
-        match self.0.targets {
+        match self.contents.targets {
             Targets::None => false,
             Targets::Classes(_) => true,
             Targets::Values { are_classes, .. } => are_classes,
@@ -120,21 +142,23 @@ impl Dataset {
 
     /// What was skipped or looks mistaken, for the user to see.
     pub fn warnings(&self) -> &[String] {
-        &self.0.warnings
+        &self.contents.warnings
     }
 
     /// Whether the samples are numbers from a file, which unlike pixels can be NaN.
     pub fn is_array(&self) -> bool {
-        matches!(self.0.samples, Samples::Array { .. })
+        matches!(self.contents.samples, Samples::Array { .. })
     }
 
     /// Reads some samples, and refuses the first that is damaged or not finite.
     pub fn verify(&self, samples: impl Iterator<Item = usize>) -> Result<()> {
-        let (mut batch, mut scratch) = (self.empty_batch(1)?, Scratch::default());
+        // A crop could hide the fault.
+        let plain = Self { loading: Loading::default(), ..self.clone() };
+        let (mut batch, mut scratch) = (self.empty_batch(1)?, Scratch::new(&plain)?);
         self.resize(&mut batch, 1);
         for index in samples {
-            self.read(index, &mut batch, 0, &mut scratch)?;
-            if let Samples::Array { path, .. } = &self.0.samples {
+            plain.read(index, 0, &mut batch, 0, &mut scratch)?;
+            if let Samples::Array { path, .. } = &self.contents.samples {
                 ensure!(
                     batch.x.iter().all(|value| value.is_finite()),
                     "{}: sample {index} holds a value that is not finite in f32; correct or remove it",
@@ -147,13 +171,16 @@ impl Dataset {
 
     /// The elements that one row takes in `x`, `classes` and `values`.
     fn widths(&self) -> [usize; 3] {
-        match self.0.targets {
-            Targets::None => [self.0.width, 0, 0],
-            Targets::Classes(_) => [self.0.width, 1, 0],
-            Targets::Values { width, .. } | Targets::Generated { width, .. } => {
-                [self.0.width, 0, width]
-            }
+        let x = self.contents.input.len();
+        match self.contents.targets {
+            Targets::None => [x, 0, 0],
+            Targets::Classes(_) => [x, 1, 0],
+            Targets::Values { width, .. } | Targets::Generated { width, .. } => [x, 0, width],
         }
+    }
+
+    pub(super) fn threads(&self) -> usize {
+        self.loading.threads
     }
 
     pub(super) fn bytes_per_row(&self) -> u64 {
@@ -175,16 +202,19 @@ impl Dataset {
         batch.values.resize(rows * values, 0.0);
     }
 
-    /// Puts sample `index` in a batch's `row`.
+    /// Puts sample `index`, as `epoch` sees it, in a batch's `row`.
     pub(super) fn read(
         &self,
         index: usize,
+        epoch: u64,
         batch: &mut Batch,
         row: usize,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let x = &mut batch.x[row * self.0.width..][..self.0.width];
-        match &self.0.samples {
+        let len = self.contents.input.len();
+        let x = &mut batch.x[row * len..][..len];
+        let mut draw = self.loading.augment.draw(self.random.fork(epoch).fork(index as u64));
+        match &self.contents.samples {
             Samples::Array { path, array, pixels } => {
                 let read = array.read(index * x.len(), x, &mut scratch.bytes);
                 read.map_err(|error| error.at(path.display()))?;
@@ -193,11 +223,17 @@ impl Dataset {
                 }
             }
             Samples::Images { paths, shape, memory } => {
-                scratch.decoder.read(&paths[index], *shape, *memory, x)?;
+                let crop = draw.take_first_crop();
+                let window = |height, width| match crop {
+                    Some((crop, random)) => crop.window(random, height, width),
+                    None => Window { top: 0, left: 0, height, width },
+                };
+                scratch.decoder.read(&paths[index], *shape, *memory, window, x)?;
             }
             Samples::Generated(task) => task.sample(index, x),
         }
-        match &self.0.targets {
+        draw.apply(x, &mut scratch.canvas);
+        match &self.contents.targets {
             Targets::None => {}
             Targets::Classes(classes) => batch.classes[row] = classes[index],
             Targets::Values { path, array, width, .. } => {

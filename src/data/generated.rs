@@ -6,7 +6,7 @@
 use std::f32::consts::TAU;
 
 use super::Task;
-use super::dataset::{Contents, Dataset, Samples, Targets};
+use super::dataset::{Contents, Samples, Targets};
 use crate::Result;
 use crate::error::ensure;
 use crate::ops::Loss;
@@ -35,7 +35,7 @@ pub(super) struct Generated {
 }
 
 impl Generated {
-    pub fn dataset(task: &Task) -> Result<Dataset> {
+    pub fn contents(task: &Task) -> Result<Contents> {
         let by_class = task.loss == Loss::CrossEntropy;
         ensure!(
             !by_class || task.outputs > 1,
@@ -56,14 +56,14 @@ impl Generated {
         } else {
             Targets::Generated { task: generated, width: task.outputs }
         };
-        Ok(Dataset::new(Contents {
+        Ok(Contents {
             len: SAMPLES,
-            width: task.input.len(),
+            input: task.input,
             samples: Samples::Generated(generated),
             targets,
             class_names: None,
             warnings: Vec::new(),
-        }))
+        })
     }
 
     pub fn has_classes(self) -> bool {

@@ -13,6 +13,7 @@ use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::{U8, U16};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
 
+use super::augment::Window;
 use super::budget::{MAX_DEFLATE_RATIO, size};
 use super::input::{Format, InputFile, unreadable};
 use crate::error::ensure;
@@ -104,21 +105,24 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    /// Fills `out` in C, H, W order, using about `memory` bytes at most.
+    /// Fills `out` in C, H, W order, using about `memory` bytes at most. `window` gives the part to
+    /// take of an image of some height and width.
     pub fn read(
         &mut self,
         path: &Path,
         shape: ImageShape,
         memory: u64,
+        window: impl Fn(usize, usize) -> Window,
         out: &mut [f32],
     ) -> Result<()> {
         let mut read = || {
             let image = decode(path, memory)?;
             let color = image.color();
+            let window = window(image.height() as usize, image.width() as usize);
             if color.bytes_per_pixel() == color.channel_count() {
-                self.convert::<u8>(&image, shape, out)
+                self.convert::<u8>(&image, window, shape, out)
             } else {
-                self.convert::<u16>(&image, shape, out)
+                self.convert::<u16>(&image, window, shape, out)
             }
         };
         read().map_err(|error| error.at(path.display()))
@@ -127,27 +131,35 @@ impl Decoder {
     fn convert<L: Level>(
         &mut self,
         image: &DynamicImage,
+        window: Window,
         shape: ImageShape,
         out: &mut [f32],
     ) -> Result<()> {
         let color = image.color();
         let levels: &[L] = bytemuck::cast_slice(image.as_bytes());
-        let pixels = levels.chunks_exact(color.channel_count().into());
+        let step = usize::from(color.channel_count());
+        let rows = levels.chunks_exact(step * image.width() as usize);
+        let rows = rows.skip(window.top).take(window.height);
+        let rows =
+            rows.map(|row| row[step * window.left..][..step * window.width].chunks_exact(step));
+        let size = (window.width as u32, window.height as u32);
         let area = out.len() / shape.channels;
-        let mut plane = Vec::with_capacity(pixels.len());
+        let mut plane = Vec::with_capacity(window.height * window.width);
         for channel in 0..shape.channels {
             if channel > 0 && !color.has_color() {
                 out.copy_within(..area, channel * area);
                 continue;
             }
             plane.clear();
-            if shape.channels == 1 && color.has_color() {
-                plane.extend(pixels.clone().map(grey));
-            } else {
-                plane.extend(pixels.clone().map(|pixel| pixel[channel]));
+            for pixels in rows.clone() {
+                if shape.channels == 1 && color.has_color() {
+                    plane.extend(pixels.map(grey));
+                } else {
+                    plane.extend(pixels.map(|pixel| pixel[channel]));
+                }
             }
-            if (image.width(), image.height()) != (shape.width, shape.height) {
-                plane = self.stretch(&plane, image, shape)?;
+            if size != (shape.width, shape.height) {
+                plane = self.stretch(&plane, size, shape)?;
             }
             for (value, &level) in out[channel * area..].iter_mut().zip(&plane) {
                 *value = level.into() as f32 / L::WHITE;
@@ -159,12 +171,12 @@ impl Decoder {
     fn stretch<L: Level>(
         &mut self,
         plane: &[L],
-        from: &DynamicImage,
+        (width, height): (u32, u32),
         to: ImageShape,
     ) -> Result<Vec<L>> {
         let mut stretched = vec![L::zeroed(); to.width as usize * to.height as usize];
         let source = bytemuck::cast_slice(plane);
-        let source = TypedImageRef::<L::Pixel>::from_buffer(from.width(), from.height(), source);
+        let source = TypedImageRef::<L::Pixel>::from_buffer(width, height, source);
         let target = bytemuck::cast_slice_mut(&mut stretched);
         let mut target = TypedImage::from_buffer(to.width, to.height, target).map_err(broken)?;
         let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));

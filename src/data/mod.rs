@@ -3,7 +3,10 @@
 //! Files are read with `pread`, never mapped, so one that shrinks gives an error and not a signal.
 
 mod array;
+pub(crate) mod augment;
 mod budget;
+#[cfg(test)]
+pub(crate) mod damage;
 mod dataset;
 mod folder;
 mod generated;
@@ -23,6 +26,7 @@ mod tensor_writer;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use augment::Augmentation;
 pub(crate) use dataset::{Batch, Dataset};
 pub(crate) use loader::Loader;
 pub(crate) use open::{is_read_from, open_prediction, open_training};
@@ -45,8 +49,18 @@ pub(crate) struct Task {
     pub last_layer: String,
     /// The class names that the starting weights were saved with, by number.
     pub classes: Option<Vec<String>>,
-    /// The seed of the generated task.
+    /// The seed of the generated task and of augmentation.
     pub seed: u64,
     /// The bytes that this rank may spend on data.
     pub memory: u64,
+    pub loading: Loading,
+}
+
+/// How a dataset's loaders work.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Loading {
+    /// All of it for a training set, and what evaluation keeps of it for any other.
+    pub augment: Augmentation,
+    /// The most threads of a loader. It always has one.
+    pub threads: usize,
 }

@@ -12,7 +12,7 @@ use super::idx::{self, IdxFolder};
 use super::image::{self, ImageShape};
 use super::input::{Format, InputFile, some_of};
 use super::npz::Npz;
-use super::{Task, TensorFile, labels};
+use super::{Loading, Task, TensorFile, labels};
 use crate::error::ensure;
 use crate::tensor::Shape;
 use crate::{Error, Result};
@@ -24,24 +24,31 @@ pub(crate) fn open_training(
     eval: Option<&Path>,
     task: &Task,
 ) -> Result<(Dataset, Option<Dataset>)> {
-    let mut opener =
-        Opener { input: task.input, task: Some(task), budget: Budget::new(task.memory) };
+    let Task { input, seed, memory, ref loading, .. } = *task;
+    let mut opener = Opener { input, task: Some(task), loading, budget: Budget::new(memory) };
     let data = data.map(Layout::of).transpose()?;
     let eval = eval.map(Layout::of).transpose()?;
-    let training = match &data {
+    let mut training = match &data {
         Some(data) => opener.open(data, Role::Training)?,
-        None => Generated::dataset(task)?,
+        None => Generated::contents(task)?,
     };
+    training.warnings.extend(loading.augment.doubts(training.samples.are_pixels()));
+    let training = Dataset::new(training, loading.clone(), seed);
     let role = Role::Evaluation { classes: training.class_names().or(task.classes.as_deref()) };
     let evaluation = eval.or(data.filter(Layout::has_test_split));
-    let evaluation = evaluation.map(|layout| opener.open(&layout, role)).transpose()?;
+    let evaluation = evaluation.map(|layout| opener.open_held_out(&layout, role)).transpose()?;
     Ok((training, evaluation))
 }
 
 /// Samples with no targets: a file of arrays, one image, a folder of images, or a test split.
-pub(crate) fn open_prediction(path: &Path, input: Shape, memory: u64) -> Result<Dataset> {
-    let mut opener = Opener { input, task: None, budget: Budget::new(memory) };
-    opener.open(&Layout::of(path)?, Role::Prediction)
+pub(crate) fn open_prediction(
+    path: &Path,
+    input: Shape,
+    memory: u64,
+    loading: &Loading,
+) -> Result<Dataset> {
+    let mut opener = Opener { input, task: None, loading, budget: Budget::new(memory) };
+    opener.open_held_out(&Layout::of(path)?, Role::Prediction)
 }
 
 /// Whether an existing `file` is the data at `path`, or an image or IDX file inside it.
@@ -97,13 +104,19 @@ struct Opener<'a> {
     input: Shape,
     /// None if no labels are needed.
     task: Option<&'a Task>,
+    loading: &'a Loading,
     budget: Budget,
 }
 
 impl Opener<'_> {
-    fn open(&mut self, layout: &Layout, role: Role) -> Result<Dataset> {
+    fn open_held_out(&mut self, layout: &Layout, role: Role) -> Result<Dataset> {
+        let loading = Loading { augment: self.loading.augment.for_evaluation(), ..*self.loading };
+        Ok(Dataset::new(self.open(layout, role)?, loading, 0))
+    }
+
+    fn open(&mut self, layout: &Layout, role: Role) -> Result<Contents> {
         let is_training = role == Role::Training;
-        let contents = match layout {
+        match layout {
             Layout::File(path) => self.file(path),
             Layout::Idx(folder) => {
                 self.idx(folder, if is_training { idx::TRAIN } else { idx::TEST })
@@ -116,8 +129,7 @@ impl Opener<'_> {
                     "there is no test or val folder beside it; to use it, give its own path";
                 Err(Error::input(message).at(train.display()))
             }
-        };
-        contents.map(Dataset::new)
+        }
     }
 
     fn file(&mut self, path: &Path) -> Result<Contents> {
@@ -183,14 +195,14 @@ impl Opener<'_> {
 
     fn images(&self, place: &Path, paths: Vec<PathBuf>) -> Result<Contents> {
         let shape = ImageShape::new(self.input).map_err(|error| error.at(place.display()))?;
-        let memory = self.budget.left();
+        let memory = self.budget.left() / self.loading.threads.max(1) as u64;
         image::check_all(&paths, memory)?;
         Ok(self.unlabelled(paths.len(), Samples::Images { paths, shape, memory }))
     }
 
     fn unlabelled(&self, len: usize, samples: Samples) -> Contents {
-        let (width, targets) = (self.input.len(), Targets::None);
-        Contents { len, width, samples, targets, class_names: None, warnings: Vec::new() }
+        let (input, targets) = (self.input, Targets::None);
+        Contents { len, input, samples, targets, class_names: None, warnings: Vec::new() }
     }
 
     fn label(&mut self, contents: &mut Contents, path: &Path, y: Array) -> Result<()> {

@@ -35,6 +35,7 @@ impl Schedule {
 /// The samples that one rank takes of one part of a step.
 pub(super) struct Share<'a> {
     pub samples: &'a [usize],
+    pub epoch: u64,
     /// The number of samples in the step's global batch.
     pub step_rows: usize,
     /// The place of the part, of which this is a share, in that batch.
@@ -63,11 +64,13 @@ impl Sampler {
     pub fn share(&mut self, step: u64, part: usize) -> Share<'_> {
         let Schedule { batch, accumulate, rank, ranks, .. } = self.schedule;
         let steps_per_epoch = self.order.len().div_ceil(batch) as u64;
-        self.arrange(step / steps_per_epoch);
+        let epoch = step / steps_per_epoch;
+        self.arrange(epoch);
         let start = (step % steps_per_epoch) as usize * batch;
         let step_rows = batch.min(self.order.len() - start);
         let part = cut(0..step_rows, part, accumulate);
-        Share { samples: &self.order[start..][cut(part.clone(), rank, ranks)], step_rows, part }
+        let samples = &self.order[start..][cut(part.clone(), rank, ranks)];
+        Share { samples, epoch, step_rows, part }
     }
 
     /// Fisher and Yates's shuffle, from file order, so that no epoch depends on the one before.

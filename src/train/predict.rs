@@ -29,7 +29,8 @@ pub(super) fn run<B: Exchange>(
     let batch = options.batch_for(model)?;
     check_output(rank.comm, out, &[Some(init), Some(data), Some(Path::new(&model.origin))])?;
     let weights = WeightsFile::open(init, model, blueprint)?;
-    let data = data::open_prediction(data, model.input, free_per_rank(rank.comm, 0)?)?;
+    let loading = super::threads::loading(rank, model, options.threads)?;
+    let data = data::open_prediction(data, model.input, free_per_rank(rank.comm, 0)?, &loading)?;
     Terms::of_data(&data, None).agree(rank.comm)?;
     data.warnings().iter().try_for_each(|warning| observe(Event::Warning(warning)))?;
 

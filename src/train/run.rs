@@ -114,6 +114,7 @@ impl Job {
             classes: init.as_ref().and_then(WeightsFile::class_names),
             seed: recipe.seed,
             memory: free_per_rank(rank.comm, 0)?,
+            loading: super::threads::loading(rank, model, options.threads)?,
         };
         let (data, held_out) = data::open_training(data, eval, &task)?;
         Terms::of_data(&data, held_out.as_ref()).agree(rank.comm)?;

@@ -84,6 +84,7 @@ impl Terms {
         let mut terms = Self::default();
         terms.add("the command", command);
         terms.add("the model's input", model.input);
+        terms.add("the model's augment list", &model.augment);
         terms.add("the model's number of layers", model.layers.len());
         for (position, layer) in model.layers.iter().enumerate() {
             // Initial weights are drawn by name.

@@ -3,7 +3,6 @@ use safetensors::Dtype;
 
 use super::fixtures::*;
 use super::*;
-use crate::data::open_prediction;
 
 fn predict(path: &Path, features: usize) -> Result<Vec<f32>> {
     Ok(load(&open_prediction(path, Shape::Features(features), 1 << 20)?)?.x)

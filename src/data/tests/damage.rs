@@ -4,6 +4,7 @@ use safetensors::Dtype;
 
 use super::fixtures::*;
 use super::*;
+use crate::data::damage::alter;
 use crate::random::Random;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,23 +69,6 @@ fn prepare(case: &Case) -> (Folder, (Vec<f32>, Vec<u32>)) {
     folder.put("idx/train-labels-idx1-ubyte", idx(&[2], &[0, 1]));
     let original = attempt(&folder, case, &case.bytes).unwrap();
     (folder, original)
-}
-
-fn alter(bytes: &[u8], random: Random) -> Vec<u8> {
-    let mut bytes = bytes.to_vec();
-    for edit in 0..=random.below(0, 3) {
-        let random = random.fork(1 + edit as u64);
-        let position = random.below(0, bytes.len());
-        match random.below(1, 6) {
-            0 => bytes[position] ^= 1 << random.below(2, 8),
-            1 => bytes[position] = random.bits(2) as u8,
-            2 => bytes[position..].iter_mut().take(4).for_each(|byte| *byte = 0xff),
-            3 => bytes[position..].iter_mut().take(4).for_each(|byte| *byte = 0),
-            4 => bytes.insert(position, b'9'),
-            _ => drop(bytes.remove(position)),
-        }
-    }
-    bytes
 }
 
 #[test]

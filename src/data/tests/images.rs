@@ -7,7 +7,6 @@ use ::image::{
 
 use super::fixtures::*;
 use super::*;
-use crate::data::open_prediction;
 
 fn pixels(bytes: &[u8], input: Shape) -> Result<Vec<f32>> {
     let folder = Folder::new();

@@ -12,14 +12,15 @@ mod weights;
 
 use std::path::Path;
 
-use super::{Batch, Dataset, Loader, Schedule, Task, open_training};
+use super::{Batch, Dataset, Loader, Loading, Schedule, Task, open_training};
 use crate::ops::Loss;
 use crate::tensor::Shape;
 use crate::{ErrorKind, Result};
 
 fn task(input: Shape, outputs: usize, loss: Loss) -> Task {
     let last_layer = "out_features of layer \"7\"".to_owned();
-    Task { input, outputs, loss, last_layer, classes: None, seed: 0, memory: 64 << 20 }
+    let (memory, loading) = (64 << 20, Loading::default());
+    Task { input, outputs, loss, last_layer, classes: None, seed: 0, memory, loading }
 }
 
 fn image(channels: usize, height: usize, width: usize) -> Shape {
@@ -28,6 +29,10 @@ fn image(channels: usize, height: usize, width: usize) -> Shape {
 
 fn open(path: &Path, task: &Task) -> Result<Dataset> {
     Ok(open_training(Some(path), None, task)?.0)
+}
+
+fn open_prediction(path: &Path, input: Shape, memory: u64) -> Result<Dataset> {
+    super::open_prediction(path, input, memory, &Loading::default())
 }
 
 fn in_order(batch: usize, steps: u64) -> Schedule {

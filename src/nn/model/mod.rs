@@ -1,5 +1,6 @@
 //! Model files: a network's layers, loss and training settings, in TOML.
 
+mod augment;
 mod layer;
 mod settings;
 mod suggest;
@@ -14,6 +15,7 @@ use std::path::Path;
 pub(crate) use layer::{LayerKind, LayerSpec};
 pub use settings::{OptimizerKind, RateSchedule, Settings};
 
+use crate::data::Augmentation;
 use crate::ops::{self, Activation, Loss};
 use crate::tensor::Shape;
 use crate::{Error, Result};
@@ -32,7 +34,7 @@ const LOSSES: [(&str, Loss); 4] = [
 ];
 
 /// The keys at the top of a file.
-const KEYS: [&str; 4] = ["input", "loss", "train", "layer"];
+const KEYS: [&str; 5] = ["input", "loss", "augment", "train", "layer"];
 
 /// A checked description of a network. It holds no weights, so it is small whatever it describes.
 ///
@@ -57,6 +59,7 @@ pub struct Model {
     pub(crate) layers: Vec<LayerSpec>,
     /// The loss, and the line that names it.
     pub(crate) loss: Option<(Loss, usize)>,
+    pub(crate) augment: Augmentation,
     settings: Settings,
 }
 
@@ -84,7 +87,6 @@ impl Model {
         let document = Document::parse(&text, origin)?;
         let top = document.top();
         top.allow_only(&KEYS, |key| match key {
-            "augment" => Some(suggest::UNSUPPORTED.into()),
             _ if settings::KEYS.contains(&key) => Some("belongs in the [train] table".into()),
             _ => None,
         })?;
@@ -97,8 +99,9 @@ impl Model {
             None => Settings::default(),
         };
         let input = parse_input(&top)?;
+        let augment = augment::parse(&top, input)?;
         let layers = layer::parse_chain(&top.require("layer", layer::EXAMPLE)?, input)?;
-        Ok(Self { origin: origin.into(), input, layers, loss, settings })
+        Ok(Self { origin: origin.into(), input, layers, loss, augment, settings })
     }
 
     /// The model file of a built-in model: `discriminator` or `fashion`.

@@ -171,7 +171,7 @@ fn wrong_documents_are_refused() {
         ("input = [4]\n[layer]\ntype = 'relu'", "each headed [[layer]], not [layer]"),
         ("[[layer]]\ntype = 'relu'\ninput = [4]", "at the top of the file"),
         ("loss = 'CrossEntropyLoss'", "did you mean \"cross_entropy\"?"),
-        ("augment = []", "augment is not supported by this version"),
+        ("input = [4]\naugment = 3", "augment must be a list of tables"),
         ("lr = 0.1", "lr belongs in the [train] table"),
         ("train = 3", "train must be a table"),
         ("input = [4]\ninput = [4]", "m.toml:2: not valid TOML: duplicate key"),

@@ -144,7 +144,8 @@ fn handover<B: Exchange>(watch: &mut Watch<'_, B>) -> Result<(f64, usize)> {
 /// For the generated task, with the number of its samples.
 fn loader(input: Shape, outputs: usize, batch: usize, steps: u64) -> Result<(Loader, usize)> {
     let (loss, last_layer) = (Loss::Mse, String::new());
-    let task = Task { input, outputs, loss, last_layer, classes: None, seed: 0, memory: u64::MAX };
+    let (memory, loading) = (u64::MAX, data::Loading::default());
+    let task = Task { input, outputs, loss, last_layer, classes: None, seed: 0, memory, loading };
     let (data, _) = data::open_training(None, None, &task)?;
     let schedule = Schedule { batch, accumulate: 1, rank: 0, ranks: 1, shuffle: None, steps };
     let samples = data.len();
