@@ -94,6 +94,21 @@ impl TensorFile {
             .map_err(|error| error.at(format!("{}: tensor {name:?}", self.file.path.display())))
     }
 
+    /// A tensor that holds one whole number, 0 or more, in any type.
+    pub fn read_count(&self, name: &str) -> Result<i64> {
+        let read = || {
+            let (array, mut count) = (self.array(name)?, [-1.0_f64]);
+            if array.shape.iter().all(|&size| size == 1) {
+                array.read(0, &mut count, &mut Vec::new())?;
+            }
+            match count[0] >= 0.0 && count[0].fract() == 0.0 {
+                true => Ok(count[0] as i64),
+                false => Err(Error::input("it must be one whole number, 0 or more; remove it")),
+            }
+        };
+        read().map_err(|error| error.at(format!("{}: tensor {name:?}", self.file.path.display())))
+    }
+
     pub(super) fn array(&self, name: &str) -> Result<Array> {
         let tensor = self.header.tensors.get(name).ok_or_else(|| Error::input("it is missing"))?;
         let scalar = tensor.scalar().ok_or_else(|| {

@@ -24,10 +24,22 @@ impl TensorWriter {
         tensors: &[(String, Vec<usize>)],
         metadata: &BTreeMap<String, String>,
     ) -> Result<Self> {
-        let (header, values) = header(tensors, metadata).map_err(|e| e.at(path.display()))?;
+        Self::create_with_counts(path, &[], tensors, metadata)
+    }
+
+    /// The same, and writes these whole numbers first, each as an `I64` with no dimensions.
+    pub fn create_with_counts(
+        path: &Path,
+        counts: &[(&str, i64)],
+        tensors: &[(String, Vec<usize>)],
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let (header, values) =
+            header(counts, tensors, metadata).map_err(|e| e.at(path.display()))?;
         let mut writer = Self { file: OutputFile::create(path)?, values_left: values };
         writer.write_bytes(&(header.len() as u64).to_le_bytes())?;
         writer.write_bytes(header.as_bytes())?;
+        counts.iter().try_for_each(|(_, count)| writer.write_bytes(&count.to_le_bytes()))?;
         Ok(writer)
     }
 
@@ -63,6 +75,7 @@ impl TensorWriter {
 
 /// The header's text, and the number of values that must follow it.
 fn header(
+    counts: &[(&str, i64)],
     tensors: &[(String, Vec<usize>)],
     metadata: &BTreeMap<String, String>,
 ) -> Result<(String, u64)> {
@@ -71,6 +84,13 @@ fn header(
         entries.insert(METADATA_KEY.to_owned(), json!(metadata));
     }
     let mut end = 0_u64;
+    for (name, _) in counts {
+        let start = end;
+        end += size_of::<i64>() as u64;
+        let entry = json!({ "dtype": "I64", "shape": [], "data_offsets": [start, end] });
+        entries.insert((*name).to_owned(), entry);
+    }
+    let values_start = end;
     for (name, shape) in tensors {
         ensure!(
             name != METADATA_KEY && !entries.contains_key(name),
@@ -86,5 +106,5 @@ fn header(
     // Padding aligns the data, for readers that map the file.
     text.push_str(&" ".repeat(text.len().next_multiple_of(8) - text.len()));
     ensure!(text.len() as u64 <= MAX_HEADER_BYTES, "its header would pass the limit of 100 MB");
-    Ok((text, end / size_of::<f32>() as u64))
+    Ok((text, (end - values_start) / size_of::<f32>() as u64))
 }

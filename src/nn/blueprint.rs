@@ -1,20 +1,12 @@
 //! How a model is run: its stages, and where its tensors lie. This allocates nothing on a device.
-//!
-//! Batches arrive and results leave in PyTorch's order, and convolutions run channels-last, so a
-//! transpose stands wherever the order changes. Linear weights therefore keep PyTorch's layout.
 
-use super::Model;
 use super::bucket::{Bucket, MOMENT_GAP};
-use super::factored::Factored;
-use super::model::{LayerKind, LayerSpec};
+use super::rooms::{Flows, Rooms};
 use super::stage::{Op, Slot, Stage};
 use super::tensor::Tensor;
+use super::{Model, lowering};
 use crate::comm::Algorithm;
-use crate::plan::{Plan, Reduce, SyncMode};
-use crate::tensor::Shape;
-
-/// Each layer's tensors start on a cache line, and so does each of the optimizer's moments.
-const ALIGNMENT: usize = 16;
+use crate::plan::{ALIGNMENT, Plan, Reduce, SyncMode, pack};
 
 #[derive(Debug)]
 pub(crate) struct Blueprint {
@@ -27,6 +19,9 @@ pub(crate) struct Blueprint {
     pub buckets: Vec<Bucket>,
     /// The name of each batch norm's `num_batches_tracked`, in the model's order.
     pub counters: Vec<String>,
+    pub flows: Flows,
+    /// The activations' buffers in prediction, and in training.
+    rooms: [Rooms; 2],
 }
 
 /// The rank that a blueprint is for. Rank 0 holds at least as much as any other.
@@ -63,32 +58,32 @@ impl Blueprint {
         next_mode: impl FnMut() -> SyncMode,
         reduce: impl Fn(usize) -> Reduce,
     ) -> Self {
-        let mut stages = stages(&model.layers, seat, next_mode);
+        let mut stages = lowering::stages(model, seat, next_mode);
         let buckets = fill_buckets(&mut stages, seat, reduce);
+        let results = stages.iter().map(|stage| stage.output_len);
+        let lens: Vec<_> = [model.input.len()].into_iter().chain(results).collect();
+        let flows = Flows::new(&stages, &lens);
+        let counter = |(name, _)| format!("{name}.num_batches_tracked");
         Self {
             input_len: model.input.len(),
             output_len: model.output().len(),
             tensors: stages.iter().flat_map(|stage| stage.tensors(seat.rank)).collect(),
+            counters: model.batch_norms().map(counter).collect(),
+            rooms: [None, Some(&flows)].map(|flows| Rooms::new(&stages, &lens, flows)),
+            flows,
             stages,
             buckets,
-            counters: Vec::new(),
         }
     }
 
-    /// The elements of one sample's input to stage `index`, or past the last, of its result.
-    pub fn activation_len(&self, index: usize) -> usize {
-        index.checked_sub(1).map_or(self.input_len, |before| self.stages[before].output_len)
+    /// The elements of one sample's activation, as [`Stage::input`] counts them.
+    pub fn activation_len(&self, number: usize) -> usize {
+        number.checked_sub(1).map_or(self.input_len, |maker| self.stages[maker].output_len)
     }
 
-    /// The stages that the backward pass runs: none before the first that has parameters.
-    pub fn trained_stages(&self) -> std::ops::Range<usize> {
-        let first = self.stages.iter().position(|stage| stage.slot.is_some());
-        first.unwrap_or(self.stages.len())..self.stages.len()
-    }
-
-    /// The most elements of one sample's gradient that pass between stages.
-    pub fn widest_gradient(&self) -> usize {
-        self.stages[self.trained_stages()].iter().map(|stage| stage.output_len).max().unwrap_or(0)
+    /// The activations' buffers. Training keeps what its backward pass reads.
+    pub fn rooms(&self, is_training: bool) -> &Rooms {
+        &self.rooms[usize::from(is_training)]
     }
 
     /// The most summed gradients that any scattered bucket gives a rank at once.
@@ -98,25 +93,23 @@ impl Blueprint {
 }
 
 /// Dense layers share buckets, in the order that the backward pass completes them. After those,
-/// each factored layer has its own.
+/// each factored layer has its own, and all running statistics have one.
 fn fill_buckets(stages: &mut [Stage], seat: Seat, reduce: impl Fn(usize) -> Reduce) -> Vec<Bucket> {
-    let (mut buckets, mut open_len) = (Vec::new(), 0);
+    let mut buckets = Vec::new();
     let trained = stages.iter_mut().rev().filter_map(|stage| Some((stage.op.held()?, stage)));
     let (factored, dense): (Vec<_>, Vec<_>) =
         trained.partition(|(_, stage)| matches!(stage.op, Op::Factored(_)));
 
-    let count = dense.len();
-    for (turn, ([weights, biases], stage)) in (1..).zip(dense) {
-        let weight = open_len..open_len + weights;
-        let end = weight.end + biases;
-        let bias = (biases > 0).then_some(weight.end..end);
-        let closes_bucket = end >= seat.bucket_len || turn == count;
-        stage.slot = Some(Slot { bucket: buckets.len(), weight, bias, closes_bucket });
-        open_len = end.next_multiple_of(ALIGNMENT);
-        if closes_bucket {
-            buckets.push(Bucket::dense(open_len, reduce(open_len), seat.rank, seat.ranks));
-            open_len = 0;
+    let sized = dense.into_iter().map(|layer @ ([weights, biases], _)| (layer, weights + biases));
+    for packed in pack(sized, seat.bucket_len) {
+        let count = packed.layers.len();
+        for (turn, (([weights, biases], stage), start)) in (1..).zip(packed.layers) {
+            let weight = start..start + weights;
+            let bias = (biases > 0).then_some(weight.end..weight.end + biases);
+            let closes_bucket = turn == count;
+            stage.slot = Some(Slot { bucket: buckets.len(), weight, bias, closes_bucket });
         }
+        buckets.push(Bucket::dense(packed.len, reduce(packed.len), seat.rank, seat.ranks));
     }
     for ([weights, biases], stage) in factored {
         let start = weights.next_multiple_of(ALIGNMENT) + MOMENT_GAP;
@@ -124,63 +117,15 @@ fn fill_buckets(stages: &mut [Stage], seat: Seat, reduce: impl Fn(usize) -> Redu
         buckets.push(Bucket::factored(weight.clone(), bias.clone()));
         stage.slot = Some(Slot { bucket: buckets.len() - 1, weight, bias, closes_bucket: false });
     }
-    buckets
-}
-
-fn stages(layers: &[LayerSpec], seat: Seat, mut next_mode: impl FnMut() -> SyncMode) -> Vec<Stage> {
-    let mut stages: Vec<Stage> = Vec::new();
-    let mut channels_last = false;
-    let mut arrange = |stages: &mut Vec<Stage>, layer: &LayerSpec, shape: Shape, wanted: bool| {
-        if let Shape::Image { channels, height, width } = shape
-            && std::mem::replace(&mut channels_last, wanted) != wanted
-            && channels > 1
-            && height * width > 1
-        {
-            let sides =
-                if wanted { [channels, height * width] } else { [height * width, channels] };
-            stages.push(Stage::new(&layer.name, Op::Transpose(sides), shape));
+    let mut len = 0;
+    for stage in stages {
+        if let Op::BatchNorm(norm) = &mut stage.op {
+            (norm.bucket, norm.offset) = (buckets.len(), len);
+            len = norm.statistics().end.next_multiple_of(ALIGNMENT);
         }
-    };
-    for layer in layers {
-        let op = match layer.kind {
-            LayerKind::Conv2d { op, bias } => {
-                arrange(&mut stages, layer, layer.input, true);
-                // A conv has a place in the plan, but is always dense.
-                next_mode();
-                Op::Conv2d { op, bias }
-            }
-            LayerKind::Flatten => {
-                arrange(&mut stages, layer, layer.input, false);
-                continue;
-            }
-            LayerKind::Linear { op, bias } => match next_mode() {
-                SyncMode::Dense => Op::Linear { op, bias },
-                SyncMode::Shard if seat.ranks > 1 => {
-                    Op::Factored(Factored::sharded(op, bias, seat.rank, seat.ranks))
-                }
-                SyncMode::Factors | SyncMode::Shard => Op::Factored(Factored::whole(op, bias)),
-            },
-            LayerKind::Activation(activation) => match stages.last_mut().map(|last| &mut last.op) {
-                Some(Op::Linear { op, .. }) if op.activation.is_none() => {
-                    *op = op.with_activation(activation);
-                    continue;
-                }
-                // Its backward pass cannot compute the product again.
-                Some(Op::Factored(Factored { op, .. }))
-                    if op.activation.is_none() && activation.output_tells_gradient() =>
-                {
-                    *op = op.with_activation(activation);
-                    continue;
-                }
-                _ => Op::Activation(activation),
-            },
-        };
-        stages.push(Stage::new(&layer.name, op, layer.output));
     }
-    if let Some(last) = layers.last() {
-        arrange(&mut stages, last, last.output, false);
-    }
-    stages
+    buckets.extend((len > 0).then(|| Bucket::untrained(len)));
+    buckets
 }
 
 #[cfg(test)]
@@ -195,7 +140,8 @@ mod tests {
             Blueprint::whole(&model, Seat { rank: 0, ranks: 1, bucket_len: BUCKET_LEN });
         // Eight convs between two transposes, and two linear layers.
         assert_eq!(blueprint.stages.len(), 12);
-        assert_eq!(blueprint.trained_stages(), 1..12);
+        assert_eq!(blueprint.flows.routes.iter().rposition(Option::is_none), Some(0));
+        assert_eq!(blueprint.flows.lens.len(), 2);
         let total: usize = blueprint.tensors.iter().map(Tensor::len).sum();
         assert_eq!(total as u64, model.parameters());
 
@@ -205,6 +151,26 @@ mod tests {
         // Layers 5, 4 and 3 have 1,032,832 parameters, just short of a bucket.
         let expected = ["classifier.0", "features.7", "features.6", "features.2", "features.0"];
         assert_eq!(closers.collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_resnet_fuses_every_add_and_relu_and_keeps_only_what_backward_reads() {
+        let model = Model::open("resnet18").unwrap();
+        let blueprint =
+            Blueprint::whole(&model, Seat { rank: 0, ranks: 1, bucket_len: BUCKET_LEN });
+        // A transpose, twenty convs with their batch norms, the pool and the head.
+        assert_eq!(blueprint.stages.len(), 43);
+        assert_eq!(blueprint.stages.iter().filter(|it| it.addend.is_some()).count(), 8);
+        let trained = blueprint.tensors.iter().filter(|it| it.is_trained());
+        assert_eq!(trained.map(Tensor::len).sum::<usize>() as u64, model.parameters());
+
+        let widest = 64 * 32 * 32;
+        assert_eq!(blueprint.rooms(false).lens, [widest; 3]);
+        assert_eq!(blueprint.flows.lens, [widest; 3]);
+        let all: usize = (0..=43).map(|number| blueprint.activation_len(number)).sum();
+        // The three bodies that meet a shortcut's batch norm share with the input and the output.
+        let kept = all - 3 * 32 * 32 - (widest / 4 + widest / 8) - 10;
+        assert_eq!(blueprint.rooms(true).lens.iter().sum::<usize>(), kept);
     }
 
     #[test]

@@ -62,6 +62,11 @@ impl Bucket {
         }
     }
 
+    /// Running statistics, which have neither gradients nor state.
+    pub fn untrained(len: usize) -> Self {
+        Self { len, reduce: None, turns: Vec::new() }
+    }
+
     pub fn gradient_len(&self) -> usize {
         if self.reduce.is_some() { self.len } else { 0 }
     }

@@ -17,6 +17,12 @@ pub(crate) trait Exchange: Layers {
     /// Readies `comm` for this device's gradients, or refuses. Every rank calls this.
     fn connect(&mut self, comm: &mut Communicator) -> Result<()>;
 
+    /// Another lane, if one would let small collectives overtake buckets that are on their way.
+    /// Every rank calls this.
+    fn open_lane(_comm: &mut Communicator) -> Result<Option<Communicator>> {
+        Ok(None)
+    }
+
     /// A buffer of zeros that other ranks can read, which saves a copy. Every rank calls this.
     fn alloc_shared<T: Element>(
         &mut self,
@@ -51,6 +57,22 @@ pub(crate) trait Exchange: Layers {
         output: Self::ViewMut<'_, T>,
         counts: [&[usize]; 2],
     ) -> Result<()>;
+
+    /// [`Self::sum`], on the compute stream.
+    fn sum_at_once(&mut self, comm: &mut Communicator, data: Self::ViewMut<'_, f32>) -> Result<()> {
+        self.sum(comm, data)
+    }
+
+    /// [`Self::all_gather`], on the compute stream.
+    fn gather_at_once(
+        &mut self,
+        comm: &mut Communicator,
+        input: Self::View<'_, f64>,
+        output: Self::ViewMut<'_, f64>,
+        counts: &[usize],
+    ) -> Result<()> {
+        self.all_gather(comm, input, output, counts)
+    }
 }
 
 impl Exchange for Cpu<'static> {

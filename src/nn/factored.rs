@@ -44,7 +44,7 @@ pub(super) struct Around<'a, B: Backend> {
     pub x: &'a B::Buffer<B::Float>,
     pub y: &'a B::Buffer<B::Float>,
     pub dy: &'a B::Buffer<B::Float>,
-    /// Not wanted of the first stage.
+    /// Not wanted of an input that no parameter has shaped.
     pub dx: Option<&'a mut B::Buffer<B::Float>>,
 }
 

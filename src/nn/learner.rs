@@ -5,6 +5,7 @@
 
 use super::bucket::Turn;
 use super::factored::{Around, Learning};
+use super::rooms::{Route, Target, apart};
 use super::stage::{Flow, Op};
 use super::{Blueprint, Exchange, Network, Rank, Tensor};
 use crate::Result;
@@ -27,8 +28,8 @@ pub(crate) struct Learner<B: Exchange> {
     states: Vec<B::Buffer<f32>>,
     /// This rank's share of a scattered bucket's turn: its gradients, and then its new weights.
     share: B::Buffer<f32>,
-    /// The gradients of a stage's result and of its input, which swap places at each stage.
-    flows: [B::Buffer<B::Float>; 2],
+    /// The gradients that pass between stages.
+    flows: Vec<B::Buffer<B::Float>>,
     /// The step's number and learning rate.
     pace: B::Buffer<f64>,
     pace_inlet: B::Inlet<f64>,
@@ -42,7 +43,7 @@ impl<B: Exchange> Learner<B> {
         optimizer: Optimizer,
         capacity: usize,
     ) -> Result<Self> {
-        let (buckets, flow_len) = (&blueprint.buckets, capacity * blueprint.widest_gradient());
+        let buckets = &blueprint.buckets;
         let gradients = buckets.iter().map(|bucket| rank.alloc_shared(bucket.gradient_len()));
         let gradients = gradients.collect::<Result<_>>()?;
         let share = rank.alloc_shared(blueprint.share_len(rank.comm.size()))?;
@@ -53,7 +54,12 @@ impl<B: Exchange> Learner<B> {
             gradients,
             states: states.collect::<Result<_>>()?,
             share,
-            flows: [backend.alloc(flow_len)?, backend.alloc(flow_len)?],
+            flows: blueprint
+                .flows
+                .lens
+                .iter()
+                .map(|len| backend.alloc(capacity * len))
+                .collect::<Result<_>>()?,
             pace: backend.alloc(2)?,
             pace_inlet: backend.inlet(2)?,
         })
@@ -77,41 +83,68 @@ impl<B: Exchange> Learner<B> {
         part: Part,
     ) -> Result<()> {
         let (blueprint, rows) = (network.blueprint, network.rows());
-        let trained = blueprint.trained_stages();
-        for (turn, index) in trained.clone().rev().enumerate() {
-            let stage = &blueprint.stages[index];
-            let [even, odd] = &mut self.flows;
-            let (dy, dx) = if turn % 2 == 0 { (even, odd) } else { (odd, even) };
-            let dx = (index > trained.start).then_some(dx);
-            if let Op::Factored(layer) = &stage.op {
-                let (Network { activations, weights, factors, rows, .. }, slot) =
-                    (&mut *network, stage.slot());
-                let around = Around { x: &activations[index], y: &activations[index + 1], dy, dx };
-                let learning = Learning {
-                    bucket: &blueprint.buckets[slot.bucket],
-                    weights: &mut weights[slot.bucket],
-                    state: &mut self.states[slot.bucket],
-                    optimizer: self.optimizer,
-                    pace: part.last.then_some(&self.pace),
-                };
-                layer.backward(rank, rows, factors.of(index), around, learning)?;
-                continue;
-            }
-            let flow = Flow {
-                dy: B::view(dy, 0..rows * stage.output_len),
-                dx: dx.map(|dx| B::view_mut(dx, 0..rows * blueprint.activation_len(index))),
-                buckets: &mut self.gradients,
-                accumulate: !part.first,
-            };
-            let saved = [network.activation(index), network.activation(index + 1)];
-            rank.timed(Phase::Compute, |backend| {
-                stage.backward(backend, &network.weights, rows, saved, flow)
-            })?;
+        for (index, stage) in blueprint.stages.iter().enumerate().rev() {
+            let Some(route) = blueprint.flows.routes[index] else { continue };
+            self.stage_backward(rank, network, (index, route), part)?;
             if let Some(slot) = stage.slot.as_ref().filter(|slot| part.last && slot.closes_bucket) {
                 self.exchange_and_update(rank, network, slot.bucket)?;
             }
+            for Target { room, len, joins } in route.targets.into_iter().flatten() {
+                let Some((sum, other)) = joins.map(|it| apart(&mut self.flows, it)) else {
+                    continue;
+                };
+                let (term, sum) =
+                    (B::view(other(room), 0..rows * len), B::view_mut(sum, 0..rows * len));
+                rank.timed(Phase::Compute, |backend| backend.add_to(term, sum))?;
+            }
         }
         Ok(())
+    }
+
+    fn stage_backward(
+        &mut self,
+        rank: &mut Rank<'_, B>,
+        network: &mut Network<'_, B>,
+        (index, route): (usize, Route),
+        part: Part,
+    ) -> Result<()> {
+        let Network { blueprint, activations, rooms, weights, factors, norms, rows, .. } = network;
+        let (stage, own) = (&blueprint.stages[index], rows.own().len());
+        let [x, y] = [stage.input, index + 1].map(|number| &activations[rooms[number]]);
+        let (dy, [dx, d_addend]) = route.borrow(&mut self.flows);
+        if let Op::Factored(layer) = &stage.op {
+            let bucket = stage.slot().bucket;
+            let learning = Learning {
+                bucket: &blueprint.buckets[bucket],
+                weights: &mut weights[bucket],
+                state: &mut self.states[bucket],
+                optimizer: self.optimizer,
+                pace: part.last.then_some(&self.pace),
+            };
+            return layer.backward(
+                rank,
+                rows,
+                factors.of(index),
+                Around { x, y, dy, dx },
+                learning,
+            );
+        }
+        let (inward, outward) =
+            (own * blueprint.activation_len(stage.input), own * stage.output_len);
+        let saved = [B::view(x, 0..inward), B::view(y, 0..outward)];
+        let flow = Flow {
+            dy: B::view(dy, 0..outward),
+            dx: dx.map(|dx| B::view_mut(dx, 0..inward)),
+            d_addend: d_addend.map(|it| B::view_mut(it, 0..outward)),
+            buckets: &mut self.gradients,
+            accumulate: !part.first,
+        };
+        match &stage.op {
+            Op::BatchNorm(norm) => {
+                norm.backward(rank, rows, norms, (stage.slot(), weights), (saved, flow))
+            }
+            _ => rank.timed(Phase::Compute, |it| stage.backward(it, weights, own, saved, flow)),
+        }
     }
 
     /// Each share's loss was divided by the global batch, so the plain sum is the mean gradient.

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use super::batch_norm::NormStore;
 use super::factor_store::FactorStore;
 use super::factored::Holding;
-use super::stage::Op;
-use super::{Blueprint, Capacity, Exchange, FactorLens, Piece, Rank, Rows, Tensor};
+use super::rooms::apart;
+use super::stage::{Op, Operands};
+use super::{Blueprint, Capacity, Exchange, FactorLens, Mode, NormLens, Piece, Rank, Rows, Tensor};
 use crate::Result;
 use crate::backend::Backend;
 use crate::ops::Optimizer;
@@ -15,9 +17,11 @@ pub(crate) struct Network<'a, B: Backend> {
     pub blueprint: &'a Blueprint,
     /// One buffer for each bucket.
     pub(super) weights: Vec<B::Buffer<f32>>,
-    /// The input, and then each stage's result.
     pub(super) activations: Vec<B::Buffer<B::Float>>,
+    /// Which of those holds the input, and each stage's result.
+    pub(super) rooms: &'a [usize],
     pub(super) factors: FactorStore<B>,
+    pub(super) norms: NormStore<B>,
     /// The samples of the current part.
     pub(super) rows: Rows,
     inlet: B::Inlet<f32>,
@@ -38,13 +42,24 @@ impl<'a, B: Exchange> Network<'a, B> {
         backend.reserve_workspace(workspace)?;
         let weights =
             blueprint.buckets.iter().map(|it| backend.alloc(it.len)).collect::<Result<_>>()?;
-        let activations = (0..=blueprint.stages.len())
-            .map(|index| backend.alloc(capacity.share * blueprint.activation_len(index)))
-            .collect::<Result<_>>()?;
+        let rooms = blueprint.rooms(optimizer.is_some());
+        let activations = rooms.lens.iter().map(|len| backend.alloc(capacity.share * len));
+        let activations = activations.collect::<Result<_>>()?;
+        let norms = NormStore::new(backend, &NormLens::new(blueprint, comm.size()))?;
         let inlet = backend.inlet(capacity.share * blueprint.input_len)?;
         let rows = Rows { part: 0..0, rank: comm.rank(), ranks: comm.size() };
         let batches_tracked = vec![0; blueprint.counters.len()];
-        Ok(Self { blueprint, weights, activations, factors, rows, inlet, batches_tracked })
+        Ok(Self {
+            blueprint,
+            weights,
+            activations,
+            rooms: &rooms.of,
+            factors,
+            norms,
+            rows,
+            inlet,
+            batches_tracked,
+        })
     }
 
     pub fn workspace_bytes(
@@ -67,35 +82,43 @@ impl<'a, B: Exchange> Network<'a, B> {
     pub fn set_input(&mut self, backend: &mut B, part: Range<usize>, x: &[f32]) -> Result<()> {
         self.rows.part = part;
         let len = self.rows() * self.blueprint.input_len;
-        backend.send_samples(&mut self.inlet, x, B::view_mut(&mut self.activations[0], 0..len))
+        let to = B::view_mut(&mut self.activations[self.rooms[0]], 0..len);
+        backend.send_samples(&mut self.inlet, x, to)
     }
 
-    /// Every rank calls this, if any layer is sharded.
-    pub fn forward(&mut self, rank: &mut Rank<'_, B>) -> Result<()> {
-        let rows = self.rows();
-        for (index, stage) in self.blueprint.stages.iter().enumerate() {
-            let (before, after) = self.activations.split_at_mut(index + 1);
-            let x = B::view(&before[index], 0..rows * self.blueprint.activation_len(index));
-            let y = B::view_mut(&mut after[0], 0..rows * stage.output_len);
+    /// Every rank calls this, unless it is evaluation and no layer is sharded.
+    pub fn forward(&mut self, rank: &mut Rank<'_, B>, mode: Mode) -> Result<()> {
+        let (rows, blueprint, rooms) = (self.rows(), self.blueprint, self.rooms);
+        for (index, stage) in blueprint.stages.iter().enumerate() {
+            let (result, other) = apart(&mut self.activations, rooms[index + 1]);
+            let read =
+                |it: usize| B::view(other(rooms[it]), 0..rows * blueprint.activation_len(it));
+            let (x, y) = (read(stage.input), B::view_mut(result, 0..rows * stage.output_len));
+            let operands = Operands::<B> { x, addend: stage.addend.map(read), y };
             match &stage.op {
                 Op::Factored(layer) if !matches!(layer.holding, Holding::Whole) => {
                     let parameters = stage.slot().parameters::<B>(&self.weights);
-                    layer.forward(rank, &self.rows, self.factors.of(index), parameters, (x, y))
+                    let store = self.factors.of(index);
+                    layer.forward(rank, &self.rows, store, parameters, (x, operands.y))
                 }
-                _ => rank.timed(Phase::Compute, |it| stage.forward(it, &self.weights, rows, x, y)),
+                Op::BatchNorm(norm) => {
+                    let weights = (stage.slot(), &mut self.weights[..]);
+                    norm.forward(rank, (&self.rows, mode), &mut self.norms, weights, operands)
+                }
+                _ => rank
+                    .timed(Phase::Compute, |it| stage.forward(it, &self.weights, rows, operands)),
             }?;
+        }
+        if mode == Mode::Training && !self.rows.part.is_empty() {
+            self.batches_tracked.iter_mut().for_each(|count| *count = count.saturating_add(1));
         }
         Ok(())
     }
 
     /// The last forward pass's result, in PyTorch's order.
     pub fn output(&self) -> B::View<'_, B::Float> {
-        self.activation(self.blueprint.stages.len())
-    }
-
-    /// The input of stage `index`, which is the result of the one before.
-    pub(super) fn activation(&self, index: usize) -> B::View<'_, B::Float> {
-        B::view(&self.activations[index], 0..self.rows() * self.blueprint.activation_len(index))
+        let room = self.rooms[self.blueprint.stages.len()];
+        B::view(&self.activations[room], 0..self.rows() * self.blueprint.output_len)
     }
 
     /// The batches that each batch norm has trained on, in the order of [`Blueprint::counters`].

@@ -1,6 +1,8 @@
 //! One rank: its device, its link to the others, and the record of its time.
 
-use super::{Exchange, Rows, Seat};
+use std::time::Duration;
+
+use super::{Exchange, Model, Rows, Seat};
 use crate::Result;
 use crate::backend::{Backend, Stream};
 use crate::comm::{Algorithm, Communicator};
@@ -12,6 +14,8 @@ pub(crate) struct Rank<'a, B: Backend> {
     pub backend: B,
     pub comm: &'a mut Communicator,
     pub timeline: Timeline<B>,
+    /// For the small collectives that would otherwise queue behind buckets, where that helps.
+    lane: Option<Communicator>,
     fence: B::Event,
     /// A count for each rank, twice over, since a step allocates nothing.
     counts: [Vec<usize>; 2],
@@ -21,7 +25,26 @@ impl<'a, B: Exchange> Rank<'a, B> {
     pub fn new(mut backend: B, comm: &'a mut Communicator) -> Result<Self> {
         let (fence, timeline) = (backend.event()?, Timeline::new(&mut backend)?);
         let counts = [vec![0; comm.size()], vec![0; comm.size()]];
-        Ok(Self { backend, comm, timeline, fence, counts })
+        Ok(Self { backend, comm, timeline, lane: None, fence, counts })
+    }
+
+    /// Readies the link for training a model, or refuses. Every rank calls this.
+    pub fn connect(&mut self, model: &Model) -> Result<()> {
+        self.backend.connect(self.comm)?;
+        if self.comm.size() > 1 && model.batch_norms().next().is_some() {
+            self.lane = B::open_lane(self.comm)?;
+        }
+        Ok(())
+    }
+
+    /// What this rank has sent, on both lanes.
+    pub fn sent_bytes(&self) -> u64 {
+        self.comm.sent_bytes() + self.lane.as_ref().map_or(0, Communicator::sent_bytes)
+    }
+
+    /// How long its host has waited for late ranks, on both lanes.
+    pub fn waited(&self) -> Duration {
+        self.comm.waited() + self.lane.as_ref().map_or(Duration::ZERO, Communicator::waited)
     }
 
     pub fn seat(&self) -> Seat {
@@ -107,6 +130,28 @@ impl<B: Exchange> Rank<'_, B> {
     ) -> Result<()> {
         let counts = |rank| [len(rank), 0];
         self.collective(counts, |it, comm, [lens, _]| it.all_gather(comm, from, to, lens))
+    }
+}
+
+/// Small collectives on the compute stream itself, which overtake the exchange stream's.
+impl<B: Exchange> Rank<'_, B> {
+    /// Takes `len` elements from each rank.
+    pub fn gather_at_once(
+        &mut self,
+        len: usize,
+        from: B::View<'_, f64>,
+        to: B::ViewMut<'_, f64>,
+    ) -> Result<()> {
+        let Self { backend, comm, lane, timeline, counts: [counts, _], .. } = self;
+        let comm = lane.as_mut().unwrap_or(comm);
+        counts.fill(len);
+        timeline.span(backend, Phase::Statistics, |it| it.gather_at_once(comm, from, to, counts))
+    }
+
+    pub fn sum_at_once(&mut self, data: B::ViewMut<'_, f32>) -> Result<()> {
+        let Self { backend, comm, lane, timeline, .. } = self;
+        let comm = lane.as_mut().unwrap_or(comm);
+        timeline.span(backend, Phase::Statistics, |it| it.sum_at_once(comm, data))
     }
 }
 

@@ -1,8 +1,8 @@
 //! Dense gradients: the buckets that they lie in, and what becomes of each.
 
-use super::SyncMode;
 use super::link::Collective;
 use super::step::Step;
+use super::{Layer, SyncMode};
 use crate::comm::{Algorithm, Fabric, Speed};
 
 /// The elements at which a bucket of gradients closes: enough to make a collective's latency
@@ -10,8 +10,8 @@ use crate::comm::{Algorithm, Fabric, Speed};
 pub(crate) const BUCKET_LEN: usize = 1 << 20;
 /// The most elements of a scattered bucket that a rank updates in one round.
 pub(crate) const SCATTER_SHARE: usize = 1 << 20;
-/// Each layer's tensors start on a cache line.
-const ALIGNMENT: usize = 16;
+/// Each layer's tensors start on a cache line, and so does each of the optimizer's moments.
+pub(crate) const ALIGNMENT: usize = 16;
 /// The choices are made at each power of two up to this one. A larger bucket changes no rate.
 const LARGEST_TRIED: u32 = 32;
 
@@ -50,10 +50,25 @@ impl Buckets {
 }
 
 /// The dense layers whose gradients travel together.
-pub(super) struct Bucket {
-    /// In the order of the backward pass, so the last completes it.
-    pub layers: Vec<usize>,
+pub(crate) struct Bucket<T> {
+    /// Each with the place where it starts. The last completes the bucket.
+    pub layers: Vec<(T, usize)>,
     pub len: usize,
+}
+
+/// Lays layers of these lengths out in buckets, each of which closes once it has `least` elements.
+/// They come in the order of the backward pass.
+pub(crate) fn pack<T>(layers: impl Iterator<Item = (T, usize)>, least: usize) -> Vec<Bucket<T>> {
+    let (mut buckets, mut is_open) = (Vec::new(), false);
+    for (layer, len) in layers {
+        let new = || Bucket { layers: Vec::new(), len: 0 };
+        let mut bucket = buckets.pop_if(|_| is_open).unwrap_or_else(new);
+        let end = bucket.len.saturating_add(len);
+        bucket.layers.push((layer, bucket.len));
+        (bucket.len, is_open) = (end.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT), end < least);
+        buckets.push(bucket);
+    }
+    buckets
 }
 
 /// The seconds of a bucket's exchange and update.
@@ -92,22 +107,9 @@ impl Step<'_> {
     }
 
     /// In the order that the backward pass completes them.
-    pub fn buckets(&self, modes: &[SyncMode]) -> Vec<Bucket> {
-        let mut buckets: Vec<Bucket> = Vec::new();
-        for (index, layer) in self.layers.iter().enumerate().rev() {
-            if modes[index] != SyncMode::Dense || layer.parameters() == 0 {
-                continue;
-            }
-            let len = layer.parameters().div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT);
-            match buckets.last_mut().filter(|open| open.len < BUCKET_LEN) {
-                Some(open) => {
-                    open.layers.push(index);
-                    open.len = open.len.saturating_add(len);
-                }
-                None => buckets.push(Bucket { layers: vec![index], len }),
-            }
-        }
-        buckets
+    pub fn buckets(&self, modes: &[SyncMode]) -> Vec<Bucket<usize>> {
+        let lens = self.layers.iter().map(Layer::parameters).enumerate().rev();
+        pack(lens.filter(|&(index, len)| modes[index] == SyncMode::Dense && len > 0), BUCKET_LEN)
     }
 
     pub fn bucket_cost(&self, len: usize, reduce: Reduce) -> BucketCost {

@@ -47,7 +47,7 @@ impl Step<'_> {
             Transfer::ToSlices(Slices { width, .. })
             | Transfer::ToRows(Slices { width, .. })
             | Transfer::Sum(width) => self.figures.pass(self.share(rows, 0) * width as f64),
-            Transfer::Gather(_) => 0.0,
+            Transfer::Gather(_) | Transfer::Moments(_) | Transfer::Totals(_) => 0.0,
         };
         transfers.iter().map(time).sum()
     }
@@ -70,6 +70,13 @@ impl Step<'_> {
                 let backward =
                     time(Kernel::WeightGradient) + for_input * time(Kernel::InputGradient);
                 [time(Kernel::Forward), backward]
+            }
+            Kind::BatchNorm(op) => {
+                // A pass reads one array and writes another. The moments read one, and the sums two.
+                let half = |arrays: f64| figures.pass(own * op.len() as f64) * arrays / 2.0;
+                let (adds, reads_y) = (f64::from(op.adds), f64::from(op.needs_output()));
+                let gradients = for_input * half(3.0 + adds + reads_y);
+                [half(1.0) + figures.call + half(2.0 + adds), half(2.0 + reads_y) + gradients]
             }
             Kind::Other { len, .. } => {
                 // The backward pass reads two arrays.

@@ -36,7 +36,7 @@ mod traffic;
 use std::time::Duration;
 
 #[cfg(feature = "train")]
-pub(crate) use buckets::{BUCKET_LEN, SCATTER_SHARE};
+pub(crate) use buckets::{ALIGNMENT, BUCKET_LEN, SCATTER_SHARE, pack};
 pub(crate) use buckets::{Buckets, Reduce};
 pub(crate) use curve::Curve;
 pub use figures::Figures;

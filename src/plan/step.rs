@@ -2,6 +2,7 @@
 
 use super::cost::Cost;
 use super::{Buckets, Figures, Layer, SyncMode};
+use crate::comm::Fabric;
 
 /// A model's step on a machine.
 #[derive(Clone, Copy)]
@@ -50,14 +51,14 @@ impl Step<'_> {
     }
 
     pub fn needs_input_gradient(&self, index: usize) -> bool {
-        index > self.first_trained
+        index > self.first_trained && self.layers[index].follows_parameters
     }
 
     /// `costs` are those of `modes`.
     pub fn timing(&self, modes: &[SyncMode], costs: &[Cost], choices: &Buckets) -> Timing {
         let buckets = self.buckets(modes).into_iter().map(|bucket| {
             (
-                bucket.layers.last().copied(),
+                bucket.layers.last().map(|&(index, _)| index),
                 self.bucket_cost(bucket.len, choices.reduce(bucket.len)),
             )
         });
@@ -69,7 +70,10 @@ impl Step<'_> {
             let (mut exchange, mut waiting) = (compute, buckets.iter().peekable());
             for (index, cost) in costs.iter().enumerate().rev() {
                 // Collectives run in one order, so a layer's own wait for the buckets before them.
-                if !self.figures.overlaps || cost.link > 0.0 {
+                // Between the GPUs of a host, batch norm's have a lane of their own.
+                let has_lane =
+                    !self.layers[index].is_linear() && self.figures.link.fabric == Fabric::Gpus;
+                if !self.figures.overlaps || (cost.link > 0.0 && !has_lane) {
                     compute = compute.max(exchange);
                 }
                 compute += cost.backward;
@@ -115,11 +119,11 @@ impl Step<'_> {
 
     /// Adds an amount for each bucket's length to its layers, by their parameters.
     fn share_buckets(&self, modes: &[SyncMode], sums: &mut [f64], amount: impl Fn(usize) -> f64) {
-        let parameters = |&index: &usize| self.layers[index].parameters() as f64;
+        let parameters = |&(index, _): &(usize, usize)| self.layers[index].parameters() as f64;
         for bucket in self.buckets(modes) {
             let each = amount(bucket.len) / bucket.layers.iter().map(parameters).sum::<f64>();
-            for index in &bucket.layers {
-                sums[*index] += each * parameters(index);
+            for layer in &bucket.layers {
+                sums[layer.0] += each * parameters(layer);
             }
         }
     }

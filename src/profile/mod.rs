@@ -15,14 +15,17 @@ pub(crate) enum Phase {
     FusedUpdate,
     /// Inside a collective, whether moving bytes or waiting for a late rank.
     Communication,
+    /// A batch norm's collective, which is on the compute stream. It counts as communication.
+    Statistics,
 }
 
 impl Phase {
+    /// Those that a step's time is divided among.
     pub const COUNT: usize = 5;
 
     fn stream(self) -> Stream {
         match self {
-            Self::Data | Self::Compute | Self::FusedUpdate => Stream::Compute,
+            Self::Data | Self::Compute | Self::FusedUpdate | Self::Statistics => Stream::Compute,
             Self::Update | Self::Communication => Stream::Exchange,
         }
     }
@@ -149,6 +152,7 @@ fn exposed<'a>(
             Stream::Compute => Duration::ZERO,
             Stream::Exchange => computing.clone().map(overlap).sum(),
         };
+        let phase = if phase == Phase::Statistics { Phase::Communication } else { phase };
         phases[phase as usize] += span.end.saturating_sub(span.start + hidden);
     }
     phases
@@ -168,9 +172,10 @@ mod tests {
             (Phase::FusedUpdate, 6, 7),
             (Phase::Compute, 7, 10),
             (Phase::Communication, 11, 15),
+            (Phase::Statistics, 14, 16),
         ]
         .map(|(phase, start, end)| (phase, Duration::from_secs(start)..Duration::from_secs(end)));
         let phases = exposed(spans.iter().map(|(phase, span)| (*phase, span)));
-        assert_eq!(phases.map(|time| time.as_secs()), [1, 7, 1, 1, 5]);
+        assert_eq!(phases.map(|time| time.as_secs()), [1, 7, 1, 1, 6]);
     }
 }

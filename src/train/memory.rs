@@ -5,7 +5,7 @@ use super::{Event, Observer};
 use crate::comm::{Communicator, Reduction};
 use crate::nn::model::LayerKind;
 use crate::nn::{
-    Blueprint, Capacity, Exchange, FactorLens, Model, Network, Rank, Seat, Stage, Tensor,
+    Blueprint, Capacity, Exchange, FactorLens, Model, Network, NormLens, Rank, Seat, Stage, Tensor,
 };
 use crate::ops::Optimizer;
 use crate::plan::Plan;
@@ -137,14 +137,15 @@ impl Need<'_> {
                     + bytes::<f32>(blueprint.share_len(capacity.ranks)),
                 over_buckets(&|it| it.state_len(optimizer.state_len(1))),
                 bytes::<f32>(blueprint.output_len + 1),
-                2.0 * bytes::<B::Float>(blueprint.widest_gradient()),
+                blueprint.flows.lens.iter().copied().map(bytes::<B::Float>).sum(),
             ),
             None => (0.0, 0.0, 0.0, 0.0),
         };
         let (tensors, samples) = (weights + gradients + state, capacity.share as f64);
-        let lens = (0..=blueprint.stages.len()).map(|index| blueprint.activation_len(index));
-        let results: f64 = lens.map(bytes::<B::Float>).sum();
-        let activations = samples * (results + targets + flows) + factors.bytes::<B::Float>();
+        let lens = &blueprint.rooms(optimizer.is_some()).lens;
+        let results: f64 = lens.iter().copied().map(bytes::<B::Float>).sum();
+        let stores = factors.bytes::<B::Float>() + NormLens::new(blueprint, capacity.ranks).bytes();
+        let activations = samples * (results + targets + flows) + stores;
         let workspace = Network::workspace_bytes(&rank.backend, blueprint, capacity, optimizer)
             .map_err(|error| error.at(&model.origin))?;
         let workspace = most(rank.comm, workspace as u64)?;
@@ -220,7 +221,7 @@ impl Need<'_> {
         let largest = stages.max_by(|a, b| a.1.total_cmp(&b.1));
         if let Some((stage, taken)) = largest.filter(|_| tensors >= activations || tensors > free) {
             let whole = stage.tensors(0);
-            let count: usize = whole.iter().map(Tensor::len).sum();
+            let count: usize = whole.iter().filter(|it| it.is_trained()).map(Tensor::len).sum();
             let can_shard =
                 self.optimizer.is_some() && whole.first().is_some_and(Tensor::is_matrix);
             let other_cure = match (on_gpu, can_shard) {
@@ -262,7 +263,7 @@ impl Need<'_> {
 /// The `--sync` that gives `plan` in place of `asked`. `auto` finds any, since it takes the fastest
 /// that fits.
 fn flag_for(model: &Model, asked: &Plan, plan: &Plan) -> String {
-    let trained = model.layers.iter().filter(|layer| layer.parameters() > 0);
+    let trained = model.all_layers().filter(|layer| layer.parameters() > 0);
     let linear =
         trained.zip(plan.layers()).filter(|it| matches!(it.0.kind, LayerKind::Linear { .. }));
     let mut modes = linear.map(|(_, planned)| planned.sync);

@@ -23,9 +23,9 @@ impl Lap {
         step: u64,
         queue: impl FnOnce(&mut Rank<'_, B>) -> Result<usize>,
     ) -> Result<Self> {
-        let (sent, waited) = (rank.comm.sent_bytes(), rank.comm.waited());
+        let (sent, waited) = (rank.sent_bytes(), rank.waited());
         let samples = queue(rank)?;
-        let (sent, waited) = (rank.comm.sent_bytes() - sent, rank.comm.waited() - waited);
+        let (sent, waited) = (rank.sent_bytes() - sent, rank.waited() - waited);
         Ok(Self { step, samples, sent, waited })
     }
 }

@@ -108,7 +108,8 @@ impl Work for (&Model, &TrainOptions) {
         rank: &mut Rank<'_, B>,
         observe: &mut Observer<'_>,
     ) -> Result<Summary> {
-        run::run(rank, self.0, self.1, observe)
+        // Before the rank's second lane closes, or its peers would blame that.
+        run::run(rank, self.0, self.1, observe).inspect_err(|error| rank.comm.abort(error))
     }
 }
 

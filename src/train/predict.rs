@@ -14,7 +14,7 @@ use super::weights::WeightsFile;
 use super::{Event, Observer, PredictOptions, Prediction};
 use crate::Result;
 use crate::data::{self, Dataset, Loader, OutputFile, TensorWriter};
-use crate::nn::{Blueprint, Capacity, Exchange, Model, Network, Rank};
+use crate::nn::{Blueprint, Capacity, Exchange, Mode, Model, Network, Rank};
 use crate::sys::usage;
 use crate::tensor::Float;
 
@@ -60,7 +60,7 @@ pub(super) fn run<B: Exchange>(
         if turn < schedule.steps {
             let batch = loader.next()?;
             network.set_input(&mut rank.backend, batch.part.clone(), &batch.x)?;
-            network.forward(rank)?;
+            network.forward(rank, Mode::Evaluation)?;
             rank.backend.request(&mut outlet, network.output())?;
         }
         if turn < lead {

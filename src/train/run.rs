@@ -15,7 +15,6 @@ use super::{Evaluation, Event, Observer, Start, Step, Summary, TrainOptions, dou
 use crate::backend::Description;
 use crate::comm::{Reduction, Route, gather};
 use crate::data::{self, Dataset, Loader, Schedule, Task};
-use crate::nn::model::{LayerKind, LayerSpec};
 use crate::nn::{Blueprint, Capacity, Exchange, Learner, Model, Network, Rank, Seat};
 use crate::ops::Loss;
 use crate::plan::Plan;
@@ -41,7 +40,7 @@ pub(super) fn run<B: Exchange>(
     observe: &mut Observer<'_>,
 ) -> Result<Summary> {
     // This comes first, so that the checks of memory see what the transport has taken.
-    rank.backend.connect(rank.comm)?;
+    rank.connect(model)?;
     let Route { transport, reason, is_fallback, .. } = rank.comm.route();
     if is_fallback {
         observe(Event::Warning(&format!("falling back to the transport {transport}: {reason}")))?;
@@ -110,7 +109,7 @@ impl Job {
             input: model.input,
             outputs: blueprint.output_len,
             loss,
-            last_layer: output_setting(model),
+            last_layer: model.output_setting(),
             classes: init.as_ref().and_then(WeightsFile::class_names),
             seed: recipe.seed,
             memory: free_per_rank(rank.comm, 0)?,
@@ -119,6 +118,7 @@ impl Job {
         let (data, held_out) = data::open_training(data, eval, &task)?;
         Terms::of_data(&data, held_out.as_ref()).agree(rank.comm)?;
         let schedule = recipe.schedule(data.len(), rank.comm);
+        doubts::check_parts(model, &schedule, data.len())?;
         // Otherwise a fault in the evaluation set would show only once an epoch's work is done.
         if let Some(set) = held_out.as_ref().filter(|_| schedule.steps > 0) {
             set.verify((schedule.rank..set.len()).step_by(schedule.ranks))?;
@@ -215,19 +215,6 @@ impl Job {
             fault.map_or("lower --lr, or scale the data".to_owned(), |fault| fault.to_string())
         )))
     }
-}
-
-/// The setting that decides how many outputs the model has.
-fn output_setting(model: &Model) -> String {
-    let setting = |layer: &LayerSpec| match layer.kind {
-        LayerKind::Conv2d { op, .. } if op.output != [1, 1] => {
-            Some("out_features of a new linear layer, after a flatten at the end,".to_owned())
-        }
-        LayerKind::Conv2d { .. } => Some(format!("out_channels of layer {:?}", layer.name)),
-        LayerKind::Linear { .. } => Some(format!("out_features of layer {:?}", layer.name)),
-        LayerKind::Activation(_) | LayerKind::Flatten => None,
-    };
-    model.layers.iter().rev().find_map(setting).unwrap_or_default()
 }
 
 pub(super) fn start<B: Exchange>(

@@ -5,7 +5,7 @@ use super::options::one_pass;
 use super::scorer::Scorer;
 use crate::Result;
 use crate::data::{Dataset, Loader};
-use crate::nn::{Exchange, Learner, Network, Part, Rank};
+use crate::nn::{Exchange, Learner, Mode, Network, Part, Rank};
 use crate::profile::Phase;
 
 pub(super) struct Trainer<'a, B: Exchange> {
@@ -30,7 +30,7 @@ impl<B: Exchange> Trainer<'_, B> {
         let mut samples = 0;
         for part in 0..*parts {
             samples = rank.timed(Phase::Data, |backend| load(backend, loader, network, scorer))?;
-            network.forward(rank)?;
+            network.forward(rank, Mode::Training)?;
             rank.timed(Phase::Compute, |backend| {
                 scorer.add(backend, network, samples, Some(learner.output_gradient(network)))
             })?;
@@ -55,7 +55,7 @@ impl<B: Exchange> Trainer<'_, B> {
         scorer.reset(&mut rank.backend)?;
         for _ in 0..schedule.steps {
             load(&mut rank.backend, &mut loader, network, scorer)?;
-            network.forward(rank)?;
+            network.forward(rank, Mode::Evaluation)?;
             scorer.add(&mut rank.backend, network, data.len(), None)?;
             // Ranks keep pace with each other, so that a lost one is noticed within a batch.
             rank.comm.barrier()?;

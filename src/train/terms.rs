@@ -8,9 +8,8 @@ use super::options::Recipe;
 use super::{PlanOptions, PredictOptions, SyncMode, TrainOptions};
 use crate::comm::{Communicator, gather};
 use crate::data::Dataset;
-use crate::nn::model::{LayerKind, LayerSpec};
 use crate::nn::{Model, OptimizerKind};
-use crate::ops::{Activation, Conv2d, Rule};
+use crate::ops::Rule;
 use crate::{Error, Result};
 
 /// Names and values that must be the same on every rank. Paths are not among them. A term that
@@ -85,11 +84,11 @@ impl Terms {
         terms.add("the command", command);
         terms.add("the model's input", model.input);
         terms.add("the model's augment list", &model.augment);
-        terms.add("the model's number of layers", model.layers.len());
-        for (position, layer) in model.layers.iter().enumerate() {
+        terms.add("the model's number of layers", model.all_layers().count());
+        for (position, layer) in model.all_layers().enumerate() {
             // Initial weights are drawn by name.
             terms.add(format_args!("the name of the model's layer {position}"), &layer.name);
-            terms.add(format_args!("the model's layer {:?}", layer.name), describe(layer));
+            terms.add(format_args!("the model's layer {:?}", layer.name), &layer.kind);
         }
         terms
     }
@@ -149,25 +148,4 @@ pub(super) fn checksum(bytes: impl AsRef<[u8]>) -> u32 {
     let mut checksum = flate2::Crc::new();
     checksum.update(bytes.as_ref());
     checksum.sum()
-}
-
-/// Everything that decides what a layer computes, in the words of a model file.
-fn describe(layer: &LayerSpec) -> String {
-    match layer.kind {
-        LayerKind::Conv2d { op, bias } => {
-            let Conv2d { out_channels, kernel, stride, padding, dilation, groups, .. } = op;
-            format!(
-                "conv2d (out_channels {out_channels}, kernel_size {kernel:?}, stride {stride:?}, \
-                 padding {padding:?}, dilation {dilation:?}, groups {groups}, bias {bias})"
-            )
-        }
-        LayerKind::Linear { op, bias } => {
-            format!("linear (out_features {}, bias {bias})", op.out_features)
-        }
-        LayerKind::Activation(Activation::LeakyRelu(slope)) => {
-            format!("leaky_relu (negative_slope {slope})")
-        }
-        LayerKind::Activation(other) => format!("{other:?}").to_lowercase(),
-        LayerKind::Flatten => "flatten".to_owned(),
-    }
 }

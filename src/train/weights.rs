@@ -9,13 +9,13 @@ use super::terms::Terms;
 use crate::comm::gather;
 use crate::data::{TensorFile, TensorWriter};
 use crate::error::ensure;
-use crate::nn::{Blueprint, Exchange, Learner, Model, Network, Piece, Rank, Tensor};
+use crate::nn::{Blueprint, Exchange, Learner, Model, Network, Piece, Rank, Role, Tensor};
 use crate::{Error, Result};
 
 /// The metadata that holds the class names, by number, as a JSON list.
 const CLASSES_KEY: &str = "classes";
 
-/// A file that has exactly a model's tensors.
+/// A file that has exactly a model's tensors. It may lack batch norm's counts, as old files do.
 pub(super) struct WeightsFile {
     path: PathBuf,
     file: TensorFile,
@@ -23,7 +23,8 @@ pub(super) struct WeightsFile {
 
 impl WeightsFile {
     pub fn open(path: &Path, model: &Model, blueprint: &Blueprint) -> Result<Self> {
-        let wanted: BTreeSet<&str> = blueprint.tensors.iter().map(|it| it.name.as_str()).collect();
+        let names = blueprint.tensors.iter().map(|it| &it.name).chain(&blueprint.counters);
+        let wanted: BTreeSet<&str> = names.map(String::as_str).collect();
         let mut file = TensorFile::open(path)?;
         file.unwrap_names(|name| wanted.contains(name));
 
@@ -59,6 +60,10 @@ impl WeightsFile {
         network: &mut Network<'_, B>,
     ) -> Result<()> {
         let checksum = self.checksum(&network.blueprint.tensors)?;
+        let count =
+            |name: &String| self.file.shape(name).map_or(Ok(0), |_| self.file.read_count(name));
+        let counts = network.blueprint.counters.iter().map(count).collect::<Result<Vec<_>>>()?;
+        network.set_batches_tracked(&counts);
         let mut terms = Terms::default();
         terms.add("the checksum of the --init weights", format_args!("{checksum:08x}"));
         terms.agree(rank.comm)?;
@@ -79,6 +84,12 @@ impl WeightsFile {
                     all_finite(&values),
                     "{}: tensor {:?} holds a value that is not a finite f32; use weights from \
                      before their run diverged",
+                    self.path.display(),
+                    tensor.name
+                );
+                ensure!(
+                    tensor.role != Role::RunningVariance || values.iter().all(|&it| it >= 0.0),
+                    "{}: tensor {:?} holds a variance below 0; save the weights again",
                     self.path.display(),
                     tensor.name
                 );
@@ -147,7 +158,10 @@ pub(super) fn save<B: Exchange>(
     if let Some(names) = class_names {
         metadata.insert(CLASSES_KEY.to_owned(), serde_json::Value::from(names).to_string());
     }
-    let create = || TensorWriter::create(path, &tensors.collect::<Vec<_>>(), &metadata);
+    let counters = network.blueprint.counters.iter().map(String::as_str);
+    let counts: Vec<_> = counters.zip(network.batches_tracked().iter().copied()).collect();
+    let create =
+        || TensorWriter::create_with_counts(path, &counts, &tensors.collect::<Vec<_>>(), &metadata);
     let mut writer = (comm.rank() == 0).then(create).transpose().map_err(while_running)?;
     let (mut slices, mut joined) = (Vec::new(), Vec::new());
     network.read_weights(backend, |tensor, piece, held| {

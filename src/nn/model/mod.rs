@@ -1,7 +1,10 @@
 //! Model files: a network's layers, loss and training settings, in TOML.
 
 mod augment;
+mod builtin;
+mod chain;
 mod layer;
+mod readers;
 mod settings;
 mod suggest;
 mod table;
@@ -19,12 +22,8 @@ use crate::data::Augmentation;
 use crate::ops::{self, Activation, Loss};
 use crate::tensor::Shape;
 use crate::{Error, Result};
+use builtin::BUILTINS;
 use table::{Document, Table};
-
-const BUILTINS: [(&str, &str); 2] = [
-    ("discriminator", include_str!("../../../models/discriminator.toml")),
-    ("fashion", include_str!("../../../models/fashion.toml")),
-];
 
 const LOSSES: [(&str, Loss); 4] = [
     ("bce_with_logits", Loss::BceWithLogits),
@@ -55,7 +54,7 @@ pub struct Model {
     /// The file's path or the built-in name, for messages.
     pub(crate) origin: String,
     pub(crate) input: Shape,
-    /// Never empty.
+    /// Never empty. [`Self::all_layers`] also has those inside residuals.
     pub(crate) layers: Vec<LayerSpec>,
     /// The loss, and the line that names it.
     pub(crate) loss: Option<(Loss, usize)>,
@@ -68,7 +67,7 @@ impl Model {
     pub fn open(name_or_path: impl AsRef<Path>) -> Result<Self> {
         let path = name_or_path.as_ref();
         let origin = path.display().to_string();
-        if let Ok(source) = Self::builtin_source(&origin) {
+        if let Some(source) = builtin::source(&origin) {
             return Self::parse(source, &origin);
         }
         match text::read(path) {
@@ -100,18 +99,21 @@ impl Model {
         };
         let input = parse_input(&top)?;
         let augment = augment::parse(&top, input)?;
-        let layers = layer::parse_chain(&top.require("layer", layer::EXAMPLE)?, input)?;
+        let layers = chain::parse(&top.require("layer", chain::EXAMPLE)?, input)?;
         Ok(Self { origin: origin.into(), input, layers, loss, augment, settings })
     }
 
-    /// The model file of a built-in model: `discriminator` or `fashion`.
+    /// The model file of a built-in model: `discriminator`, `fashion`, `vgg11`, `vgg13`, `vgg16`,
+    /// `vgg19`, `resnet18`, `resnet34`, `resnet50` or `resnet101`.
     pub fn builtin_source(name: &str) -> Result<&'static str> {
-        suggest::choose("built-in model", name, "built-in models", &BUILTINS)
+        builtin::source(name).ok_or_else(|| {
+            suggest::unknown("built-in model", name, "built-in models", &suggest::names(&BUILTINS))
+        })
     }
 
-    /// The number of weights and biases.
+    /// The number of weights and biases. Running statistics are not among them.
     pub fn parameters(&self) -> u64 {
-        self.layers.iter().map(LayerSpec::parameters).sum()
+        self.all_layers().map(LayerSpec::parameters).sum()
     }
 
     /// Each convolution, in order, over `batch` images.
@@ -123,12 +125,41 @@ impl Model {
             ),
             _ => None,
         };
-        self.layers.iter().filter_map(resize).collect()
+        self.all_layers().filter_map(resize).collect()
     }
 
     /// The file's `[train]` table.
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// Every layer at any depth, in the file's order.
+    pub(crate) fn all_layers(&self) -> impl Iterator<Item = &LayerSpec> {
+        layer::walk(&self.layers)
+    }
+
+    pub(crate) fn batch_norms(&self) -> impl Iterator<Item = (&str, ops::BatchNorm)> {
+        self.all_layers().filter_map(|layer| match layer.kind {
+            LayerKind::BatchNorm2d(op) => Some((layer.name.as_str(), op)),
+            _ => None,
+        })
+    }
+
+    /// The setting that decides how many outputs the model has.
+    pub(crate) fn output_setting(&self) -> String {
+        let setting = |layer: &LayerSpec| match layer.kind {
+            LayerKind::Conv2d { op, .. } if op.out_channels == self.output().len() => {
+                Some(format!("out_channels of layer {:?}", layer.name))
+            }
+            LayerKind::Linear { .. } => Some(format!("out_features of layer {:?}", layer.name)),
+            _ => None,
+        };
+        let sets_width = |layer: &&LayerSpec| {
+            use LayerKind::{Conv2d, Linear, Residual};
+            matches!(layer.kind, Conv2d { .. } | Linear { .. } | Residual { .. })
+        };
+        let new = || "out_features of a new linear layer, after a flatten at the end,".to_owned();
+        self.layers.iter().rfind(sets_width).and_then(setting).unwrap_or_else(new)
     }
 
     /// The shape of the last layer's result, for one sample.
@@ -170,7 +201,10 @@ impl Model {
     }
 
     pub(crate) fn ends_in_sigmoid(&self) -> bool {
-        let last = self.layers.iter().rfind(|layer| layer.kind != LayerKind::Flatten);
+        // A pool of probabilities gives probabilities.
+        let keeps_range =
+            |kind: &LayerKind| matches!(kind, LayerKind::Flatten | LayerKind::Pool2d(_));
+        let last = self.layers.iter().rfind(|layer| !keeps_range(&layer.kind));
         last.is_some_and(|layer| layer.kind == LayerKind::Activation(Activation::Sigmoid))
     }
 }

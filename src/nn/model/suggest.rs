@@ -29,10 +29,12 @@ pub(super) fn choose<T: Copy>(
     choices: &[(&str, T)],
 ) -> Result<T> {
     let found = choices.iter().find(|(name, _)| *name == word);
-    found.map(|&(_, value)| value).ok_or_else(|| {
-        let advice = advice(word, plural, &names(choices));
-        Error::input(format!("unknown {what} {:?}; {advice}", excerpt(word)))
-    })
+    found.map(|&(_, value)| value).ok_or_else(|| unknown(what, word, plural, &names(choices)))
+}
+
+/// The error for a word that is none of its choices.
+pub(super) fn unknown(what: &str, word: &str, plural: &str, choices: &[&str]) -> Error {
+    Error::input(format!("unknown {what} {:?}; {}", excerpt(word), advice(word, plural, choices)))
 }
 
 /// The nearest choice, if one is near, and then all of them.

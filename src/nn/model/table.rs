@@ -133,7 +133,17 @@ pub(super) struct Value<'a> {
 
 impl<'a> Value<'a> {
     pub fn line(&self) -> usize {
-        line_at(self.table.document.text, self.value.span().start)
+        self.line_at(self.offset())
+    }
+
+    /// Where it starts in the file. Its line takes far longer to find.
+    pub fn offset(&self) -> usize {
+        self.value.span().start
+    }
+
+    /// The line of any value's [offset](Self::offset).
+    pub fn line_at(&self, offset: usize) -> usize {
+        line_at(self.table.document.text, offset)
     }
 
     pub fn error(&self, message: impl Display) -> Error {

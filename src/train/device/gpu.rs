@@ -4,7 +4,7 @@ use super::{Precision, Work};
 use crate::Result;
 use crate::backend::cuda::backend::Cuda;
 use crate::backend::{Backend, Stream};
-use crate::comm::{Communicator, Reduction};
+use crate::comm::{Communicator, Reduction, Transport};
 pub(super) use crate::cuda::Device;
 use crate::nn::{Exchange, Rank};
 use crate::plan::BUCKET_LEN;
@@ -50,6 +50,12 @@ impl<F: Float> Exchange for Cuda<F> {
     fn connect(&mut self, comm: &mut Communicator) -> Result<()> {
         // A lone rank's communicator stays free for another GPU.
         if comm.size() == 1 { Ok(()) } else { comm.attach(self.device()) }
+    }
+
+    /// NCCL runs the calls of all lanes in turn, and with MPI the host waits for each.
+    fn open_lane(comm: &mut Communicator) -> Result<Option<Communicator>> {
+        let overlaps = matches!(comm.route().transport, Transport::Peer | Transport::Shm);
+        overlaps.then(|| comm.duplicate()).transpose()
     }
 
     fn alloc_shared<T: Element>(
@@ -99,5 +105,19 @@ impl<F: Float> Exchange for Cuda<F> {
         [send, receive]: [&[usize]; 2],
     ) -> Result<()> {
         comm.on(self.stream(Stream::Exchange)).all_to_all(input, output, send, receive)
+    }
+
+    fn sum_at_once(&mut self, comm: &mut Communicator, data: Self::ViewMut<'_, f32>) -> Result<()> {
+        comm.on(self.stream(Stream::Compute)).all_reduce(data, Reduction::Sum)
+    }
+
+    fn gather_at_once(
+        &mut self,
+        comm: &mut Communicator,
+        input: Self::View<'_, f64>,
+        output: Self::ViewMut<'_, f64>,
+        counts: &[usize],
+    ) -> Result<()> {
+        comm.on(self.stream(Stream::Compute)).all_gather(input, output, counts)
     }
 }

@@ -15,10 +15,9 @@ use super::terms::Terms;
 use super::{Event, Observer, TrainOptions, fair_threads};
 use crate::Result;
 use crate::comm::{Algorithm, Communicator};
-use crate::nn::model::LayerKind;
-use crate::nn::{Exchange, Model, Rank};
+use crate::nn::{Blueprint, Exchange, Model, Op, Rank, Seat};
 use crate::ops::Optimizer;
-use crate::plan::{Buckets, Figures, Layer, Plan, Planner, SyncMode};
+use crate::plan::{BUCKET_LEN, Buckets, Figures, Layer, Plan, Planner, SyncMode};
 
 /// What a step does, over all ranks.
 #[derive(Clone, Copy, Debug)]
@@ -134,28 +133,27 @@ fn planner(
     Ok(sync.into_iter().fold(planner, Planner::with_sync))
 }
 
-/// The model as the trainer runs it.
+/// The model's stages, as the trainer runs them.
 fn layers(model: &Model) -> Result<Vec<Layer>> {
-    let mut layers: Vec<Layer> = Vec::new();
-    // Convolutions run channels-last, so an image is transposed before them and after them.
-    let mut is_channels_last = false;
-    for spec in &model.layers {
-        let pass = Layer::elementwise(&spec.name, 0, spec.input.len());
-        let (layer, has_bias) = match spec.kind {
-            LayerKind::Conv2d { op, bias } => {
-                let was = std::mem::replace(&mut is_channels_last, true);
-                layers.extend((!was && op.in_channels > 1).then_some(pass));
-                (Layer::conv2d(&spec.name, &op), bias)
+    let blueprint = Blueprint::whole(model, Seat { rank: 0, ranks: 1, bucket_len: BUCKET_LEN });
+    let mut layers = Vec::new();
+    for (stage, route) in blueprint.stages.iter().zip(&blueprint.flows.routes) {
+        let (name, targets) = (&stage.name, route.map_or([None; 2], |route| route.targets));
+        let read = stage.inputs().into_iter().flatten().map(|it| blueprint.activation_len(it));
+        let (mut layer, has_bias) = match &stage.op {
+            Op::Conv2d { op, bias } => (Layer::conv2d(name, op), *bias),
+            Op::Linear { op, bias } => {
+                (Layer::linear(name, op.in_features, op.out_features)?, *bias)
             }
-            LayerKind::Linear { op, bias } => {
-                (Layer::linear(&spec.name, op.in_features, op.out_features)?, bias)
-            }
-            LayerKind::Flatten if !std::mem::take(&mut is_channels_last) => continue,
-            // A linear layer applies the activation that follows it.
-            LayerKind::Activation(_) if layers.last().is_some_and(Layer::is_linear) => continue,
-            LayerKind::Flatten | LayerKind::Activation(_) => (pass, false),
+            Op::BatchNorm(norm) => (Layer::batch_norm(name, &norm.op), true),
+            Op::Factored(_) => unreachable!("a whole blueprint's layers are dense"),
+            _ => (Layer::pass(name, read.sum(), stage.output_len), false),
         };
+        layer.follows_parameters = targets[0].is_some();
         layers.push(if has_bias { layer } else { layer.without_bias() });
+        // Where branches part, their gradients are added: about a pass, over both ways.
+        let joined = targets.into_iter().flatten().filter(|it| it.joins.is_some());
+        layers.extend(joined.map(|it| Layer::pass(name, it.len, 0)));
     }
     Ok(layers)
 }
