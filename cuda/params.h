@@ -48,6 +48,13 @@
 #define OUTER_ROWS 32
 // The rows of W that a thread of `linear_update_thin` has in flight, each with its state.
 #define UPDATE_ROWS 2
+// The most columns that a block of batch norm takes: a cache line of a 16-bit type.
+#define STRIP_COLUMNS 64
+// The rows that a thread of batch norm has in flight.
+#define STRIP_ROWS 4
+// The blocks of batch norm that share a multiprocessor. With up to three tensors in flight, and
+// five numbers for each of eight channels, a thread needs over 80 registers.
+#define STRIP_BLOCKS 2
 #define TRANSPOSE_SIDE 32
 // The units that a thread of `slices` has in flight.
 #define SLICES_UNITS 4
@@ -242,6 +249,96 @@ typedef struct {
     // Whether it is `whole` that is written.
     uint32_t joins;
 } SlicesParams;
+
+// How a kernel reads and writes activations that all have one format.
+typedef struct {
+    uint32_t format;
+    // Whether a thread takes 16 bytes of channels at once, and not one channel.
+    uint32_t wide;
+} Access;
+
+// How blocks share a matrix of pixels by channels: by strips of columns, and then by rows.
+typedef struct {
+    Access access;
+    uint32_t rows, columns;
+    // The threads side by side in a block: a power of two, up to a warp.
+    uint32_t threads_across;
+    uint32_t blocks_across, splits, rows_each;
+    // Where the blocks of a sum with several splits leave two f32 numbers: `[columns][splits][2]`.
+    uint64_t partials;
+} Strips;
+
+// Where a batch norm's statistics go, as f32. `running` is 0 if there are no running ones.
+typedef struct {
+    uint64_t statistics, running;
+    double eps, momentum;
+    uint32_t channels;
+} Statistics;
+
+typedef struct {
+    Strips strips;
+    uint64_t x;
+    // Where the f64 moments go. If this is 0, they become statistics at once.
+    uint64_t moments;
+    Statistics to;
+} MomentsParams;
+
+typedef struct {
+    // With no ranks, the statistics come from the running ones.
+    uint64_t moments;
+    uint32_t ranks;
+    Statistics to;
+} StatisticsParams;
+
+// What every pass of a batch norm reads. `bias` may be 0. So is `y`, unless the way back needs it.
+typedef struct {
+    Strips strips;
+    uint64_t x, y, weight, bias, statistics;
+    Activation activation;
+} Normalized;
+
+typedef struct {
+    Normalized input;
+    // `addend` may be 0.
+    uint64_t addend, y;
+} NormForwardParams;
+
+typedef struct {
+    Normalized input;
+    uint64_t dy, sums;
+    // The weight's and the bias's. Each may be 0.
+    uint64_t gradients[2];
+    uint32_t accumulate;
+} NormSumsParams;
+
+typedef struct {
+    Normalized input;
+    uint64_t dy, sums;
+    // Either may be 0.
+    uint64_t dx, d_addend;
+} NormBackwardParams;
+
+// Window `at` covers `at*step..at*step + span` of a padded axis, on which a pixel is `scale` long.
+typedef struct {
+    uint32_t input, output, padding, span;
+    Divisor step, scale;
+    // What the kernel's threads count along this axis: windows, pixels or pairs of pixels.
+    Divisor places;
+} PoolAxis;
+
+// An item is one place in an image, and as many channels as a thread takes.
+typedef struct {
+    Access access;
+    PoolAxis down, across;
+    uint32_t channels, items;
+    Divisor items_across;
+    // The lanes of a warp that have items of their own: a power of two. The rest share their sums.
+    uint32_t threads_across;
+    // What a mean's sum is divided by, or 0 for the pixels in its window.
+    float divisor;
+    // `result` is y, or dx.
+    uint64_t x, dy, result;
+} PoolParams;
 
 // Two f64 numbers at `address`. Each gains a sum divided by its `terms`.
 typedef struct {

@@ -3,8 +3,8 @@
 use crate::Result;
 use crate::error::ensure;
 use crate::ops::{
-    Conv2d, Factors, Gemm, Gradients, Linear, LinearUpdate, Loss, Objective, Optimizer, Saved,
-    Trainable,
+    BatchNorm, Conv2d, Factors, Gemm, Gradients, Linear, LinearUpdate, Loss, Normalized, Objective,
+    Optimizer, Pool2d, Saved, Trainable,
 };
 
 /// A view of memory on any device.
@@ -123,6 +123,131 @@ pub fn activation_forward([x, y]: [usize; 2]) -> Result<()> {
 
 pub fn activation_backward([x, dy, dx]: [usize; 3]) -> Result<()> {
     lens("activation_backward", &[("dy", dy, x), ("dx", dx, x)])
+}
+
+pub fn batch_norm_moments(op: &BatchNorm, [x, moments]: [usize; 2]) -> Result<()> {
+    lens("batch_norm_moments", &[("x", x, op.len()), ("the moments", moments, op.moments_len())])
+}
+
+/// The number of ranks whose moments these are.
+pub fn batch_norm_ranks(op: &BatchNorm, moments: usize) -> Result<usize> {
+    let each = op.moments_len();
+    ensure!(
+        moments > 0 && moments.is_multiple_of(each),
+        "batch_norm_statistics: the moments have {moments} elements, but must have {each} for \
+         each rank"
+    );
+    Ok(moments / each)
+}
+
+/// For any call that makes statistics.
+pub fn batch_norm_statistics(
+    name: &str,
+    op: &BatchNorm,
+    [x, running]: [Option<usize>; 2],
+    statistics: usize,
+) -> Result<()> {
+    let both = 2 * op.channels;
+    lens(
+        name,
+        &[
+            ("x", x.unwrap_or(op.len()), op.len()),
+            ("the running statistics", running.unwrap_or(both), both),
+            ("the statistics", statistics, op.statistics_len()),
+        ],
+    )
+}
+
+fn normalized(name: &str, op: &BatchNorm, input: &Normalized<impl Len, impl Len>) -> Result<()> {
+    let Normalized { x, parameters, statistics, y } = input;
+    lens(
+        name,
+        &[
+            ("x", x.len(), op.len()),
+            ("the weight", parameters.weight.len(), op.channels),
+            ("the bias", parameters.bias.as_ref().map_or(op.channels, Len::len), op.channels),
+            ("the statistics", statistics.len(), op.statistics_len()),
+            ("y", y.as_ref().map_or(op.len(), Len::len), op.len()),
+        ],
+    )
+}
+
+pub fn batch_norm_forward(
+    op: &BatchNorm,
+    input: &Normalized<impl Len, impl Len>,
+    addend: Option<usize>,
+    y: usize,
+) -> Result<()> {
+    const NAME: &str = "batch_norm_forward";
+    normalized(NAME, op, input)?;
+    ensure!(
+        op.adds == addend.is_some(),
+        "{NAME}: give an addend if, and only if, the layer was made `with_addend(true)`"
+    );
+    lens(NAME, &[("the addend", addend.unwrap_or(op.len()), op.len()), ("y", y, op.len())])
+}
+
+/// What both backward calls take.
+fn batch_norm_way_back(
+    name: &str,
+    op: &BatchNorm,
+    input: &Normalized<impl Len, impl Len>,
+    [dy, sums]: [usize; 2],
+) -> Result<()> {
+    normalized(name, op, input)?;
+    ensure!(
+        input.y.is_some() || !op.needs_output(),
+        "{name}: a layer with an addend and an activation needs y; add it `with_output`"
+    );
+    lens(name, &[("dy", dy, op.len()), ("the sums", sums, 2 * op.channels)])
+}
+
+pub fn batch_norm_sums(
+    op: &BatchNorm,
+    input: &Normalized<impl Len, impl Len>,
+    [dy, sums]: [usize; 2],
+    gradients: Option<&Gradients<impl Len>>,
+) -> Result<()> {
+    const NAME: &str = "batch_norm_sums";
+    batch_norm_way_back(NAME, op, input, [dy, sums])?;
+    gradients.map_or(Ok(()), |Gradients { weight, bias, .. }| {
+        let weight = ("the weight's gradient", weight.len(), op.channels);
+        let bias = bias.as_ref().map_or(op.channels, Len::len);
+        lens(NAME, &[weight, ("the bias's gradient", bias, op.channels)])
+    })
+}
+
+pub fn batch_norm_backward(
+    op: &BatchNorm,
+    input: &Normalized<impl Len, impl Len>,
+    [dy, sums]: [usize; 2],
+    results: [Option<usize>; 2],
+) -> Result<()> {
+    const NAME: &str = "batch_norm_backward";
+    batch_norm_way_back(NAME, op, input, [dy, sums])?;
+    ensure!(
+        op.adds || results[1].is_none(),
+        "{NAME}: only a layer that was made `with_addend(true)` has an addend's gradient"
+    );
+    let [dx, d_addend] = results.map(|len| len.unwrap_or(op.len()));
+    lens(NAME, &[("dx", dx, op.len()), ("the addend's gradient", d_addend, op.len())])
+}
+
+pub fn pool2d_forward(op: &Pool2d, [x, y]: [usize; 2]) -> Result<()> {
+    lens("pool2d_forward", &[("x", x, op.input_len()), ("y", y, op.output_len())])
+}
+
+pub fn pool2d_backward(op: &Pool2d, [x, dy, dx]: [usize; 3]) -> Result<()> {
+    let (input, output) = (op.input_len(), op.output_len());
+    lens("pool2d_backward", &[("x", x, input), ("dy", dy, output), ("dx", dx, input)])
+}
+
+pub fn add([a, b, y]: [usize; 3]) -> Result<()> {
+    lens("add", &[("b", b, a), ("y", y, a)])
+}
+
+pub fn add_to([from, to]: [usize; 2]) -> Result<()> {
+    lens("add_to", &[("the sum", to, from)])
 }
 
 pub fn loss(op: &Objective, outputs: usize, gradient: Option<usize>) -> Result<()> {

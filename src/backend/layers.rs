@@ -25,6 +25,14 @@ pub(crate) trait Layers: Backend {
         running: Option<Self::ViewMut<'_, f32>>,
         statistics: Self::ViewMut<'_, f32>,
     ) -> Result<()>;
+    /// The two calls above in one, for a rank that is alone.
+    fn batch_norm_local_statistics(
+        &mut self,
+        op: &BatchNorm,
+        x: Self::View<'_, Self::Float>,
+        running: Option<Self::ViewMut<'_, f32>>,
+        statistics: Self::ViewMut<'_, f32>,
+    ) -> Result<()>;
     fn batch_norm_running_statistics(
         &mut self,
         op: &BatchNorm,

@@ -14,6 +14,8 @@ use crate::error::ensure;
 /// | forward | `batch_norm_moments` | all-gather | `batch_norm_statistics`, `batch_norm_forward` |
 /// | backward | `batch_norm_sums` | all-reduce | `batch_norm_backward` |
 ///
+/// With no other ranks, `batch_norm_local_statistics` does the work of the first two calls.
+///
 /// ```
 /// use gradwire::Cpu;
 /// use gradwire::ops::{BatchNorm, Normalized, Parameters};

@@ -25,7 +25,7 @@ pub use operands::{Gradients, Parameters, Saved};
 pub use optimizer::{Adam, Optimizer, Sgd};
 pub(crate) use optimizer::{Rule, check_rate};
 pub use pool::Pool2d;
-pub(crate) use pool::PoolKind;
+pub(crate) use pool::{PoolAxis, PoolKind};
 pub(crate) use slices::Slices;
 
 use crate::{Error, Result};

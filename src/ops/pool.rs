@@ -7,8 +7,8 @@ use super::elements;
 use crate::Result;
 use crate::error::ensure;
 
-/// The most that an image's height or width may be, so that the product of two fits in 64 bits.
-const MAX_SIDE: usize = i32::MAX as usize;
+/// The most pixels in one image, so that a lane of a vector can name any of them.
+const MAX_PIXELS: usize = i32::MAX as usize;
 
 /// What a pool makes of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,23 +105,34 @@ impl Pool2d {
         self.output_shape().iter().product()
     }
 
-    /// The input's rows (axis 0) or columns (axis 1) that one of the output's reads: at least one.
-    #[inline]
-    pub(crate) fn window(&self, axis: usize, at: usize) -> Range<usize> {
-        let (input, output) = (self.input[axis], self.output[axis]);
-        if self.kind == PoolKind::AdaptiveAverage {
-            return at * input / output..((at + 1) * input).div_ceil(output);
-        }
-        let (start, padding) = (at * self.stride[axis], self.padding[axis]);
-        start.saturating_sub(padding)..(start + self.kernel[axis] - padding).min(input)
+    /// The windows' path down the rows, and across the columns.
+    pub(crate) fn axes(&self) -> [PoolAxis; 2] {
+        [0, 1].map(|axis| {
+            let (input, output) = (self.input[axis], self.output[axis]);
+            let (step, span, scale) = match self.kind {
+                PoolKind::AdaptiveAverage => (input, input, output),
+                _ => (self.stride[axis], self.kernel[axis], 1),
+            };
+            PoolAxis { input, output, padding: self.padding[axis], step, span, scale }
+        })
+    }
+
+    /// What every window's sum is divided by, unless that is its own number of pixels.
+    pub(crate) fn divisor(&self) -> Option<usize> {
+        (self.kind == PoolKind::Average).then(|| self.kernel[0] * self.kernel[1])
+    }
+
+    /// Whether a pixel may lie in several windows of a max pool.
+    pub(crate) fn overlaps(&self) -> bool {
+        self.kernel[0] > self.stride[0] || self.kernel[1] > self.stride[1]
     }
 
     fn of_single_pixels(kind: PoolKind, input_shape: [usize; 4]) -> Result<Self> {
         let ([batch, channels, height, width], sample) = (input_shape, &input_shape[1..]);
         ensure!(!sample.contains(&0), "the input {sample:?} is empty; no size may be 0");
         ensure!(
-            height.max(width) <= MAX_SIDE,
-            "a pool's {height}×{width} input is past the limit of 2^31 − 1 a side; make it smaller"
+            height.saturating_mul(width) <= MAX_PIXELS,
+            "a pool's {height}×{width} input is past the limit of 2^31 − 1 pixels; make it smaller"
         );
         let (input, kernel, stride, padding) = ([height, width], [1, 1], [1, 1], [0, 0]);
         Ok(Self { kind, batch, channels, input, output: input, kernel, stride, padding })
@@ -156,5 +167,56 @@ impl Pool2d {
         );
         let output = [0, 1].map(|axis| (padded[axis] - kernel[axis]) / stride[axis] + 1);
         Self { output, kernel, stride, padding, ..pool }.with_batch(pool.batch)
+    }
+}
+
+/// Window `at` covers `at · step..at · step + span` of a padded axis, on which a pixel is `scale`
+/// long. It takes every pixel that it touches.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PoolAxis {
+    pub input: usize,
+    pub output: usize,
+    pub padding: usize,
+    pub step: usize,
+    pub span: usize,
+    pub scale: usize,
+}
+
+impl PoolAxis {
+    /// The input's pixels in a window: at least one.
+    #[inline]
+    pub fn window(&self, at: usize) -> Range<usize> {
+        let (start, end) = (at * self.step, at * self.step + self.span);
+        let (start, end) = (start / self.scale, end.div_ceil(self.scale));
+        start.saturating_sub(self.padding)..(end - self.padding).min(self.input)
+    }
+
+    /// The windows that hold any of these pixels: perhaps none.
+    #[inline]
+    pub fn readers(&self, pixels: Range<usize>) -> Range<usize> {
+        let [start, end] = [pixels.start, pixels.end].map(|at| (at + self.padding) * self.scale);
+        let first = start.checked_sub(self.span).map_or(0, |before| before / self.step + 1);
+        first..end.div_ceil(self.step).min(self.output)
+    }
+
+    /// Where windows slide and do not overlap: one of them, and the pixels that follow it unread.
+    #[inline]
+    pub fn cell(&self, at: usize) -> Range<usize> {
+        let start = |at: usize| (at * self.step).saturating_sub(self.padding);
+        start(at)..if at + 1 == self.output { self.input } else { start(at + 1) }
+    }
+
+    /// The pairs of pixels that cover the input. They start where windows of stride 2 do, so that
+    /// few windows touch each.
+    #[inline]
+    pub fn pairs(&self) -> usize {
+        (self.input + self.padding % 2).div_ceil(2)
+    }
+
+    /// The one or two pixels of a pair.
+    #[inline]
+    pub fn pair(&self, at: usize) -> Range<usize> {
+        let shift = self.padding % 2;
+        (2 * at).saturating_sub(shift)..(2 * at + 2 - shift).min(self.input)
     }
 }

@@ -12,8 +12,7 @@ impl Layers for Cpu<'static> {
         x: &[Self::Float],
         moments: &mut [f64],
     ) -> Result<()> {
-        let _ = (op, x, moments);
-        Err(crate::Error::runtime("batch_norm_moments: not yet"))
+        Cpu::batch_norm_moments(self, op, x, moments)
     }
 
     fn batch_norm_statistics(
@@ -23,8 +22,17 @@ impl Layers for Cpu<'static> {
         running: Option<&mut [f32]>,
         statistics: &mut [f32],
     ) -> Result<()> {
-        let _ = (op, moments, running, statistics);
-        Err(crate::Error::runtime("batch_norm_statistics: not yet"))
+        Cpu::batch_norm_statistics(self, op, moments, running, statistics)
+    }
+
+    fn batch_norm_local_statistics(
+        &mut self,
+        op: &BatchNorm,
+        x: &[Self::Float],
+        running: Option<&mut [f32]>,
+        statistics: &mut [f32],
+    ) -> Result<()> {
+        Cpu::batch_norm_local_statistics(self, op, x, running, statistics)
     }
 
     fn batch_norm_running_statistics(
@@ -33,8 +41,7 @@ impl Layers for Cpu<'static> {
         running: &[f32],
         statistics: &mut [f32],
     ) -> Result<()> {
-        let _ = (op, running, statistics);
-        Err(crate::Error::runtime("batch_norm_running_statistics: not yet"))
+        Cpu::batch_norm_running_statistics(self, op, running, statistics)
     }
 
     fn batch_norm_forward(
@@ -44,8 +51,7 @@ impl Layers for Cpu<'static> {
         addend: Option<&[Self::Float]>,
         y: &mut [Self::Float],
     ) -> Result<()> {
-        let _ = (op, input, addend, y);
-        Err(crate::Error::runtime("batch_norm_forward: not yet"))
+        Cpu::batch_norm_forward(self, op, input, addend, y)
     }
 
     fn batch_norm_sums(
@@ -56,8 +62,7 @@ impl Layers for Cpu<'static> {
         sums: &mut [f32],
         gradients: Option<Gradients<&mut [f32]>>,
     ) -> Result<()> {
-        let _ = (op, input, dy, sums, gradients);
-        Err(crate::Error::runtime("batch_norm_sums: not yet"))
+        Cpu::batch_norm_sums(self, op, input, dy, sums, gradients)
     }
 
     fn batch_norm_backward(
@@ -69,8 +74,7 @@ impl Layers for Cpu<'static> {
         dx: Option<&mut [Self::Float]>,
         d_addend: Option<&mut [Self::Float]>,
     ) -> Result<()> {
-        let _ = (op, input, dy, sums, dx, d_addend);
-        Err(crate::Error::runtime("batch_norm_backward: not yet"))
+        Cpu::batch_norm_backward(self, op, input, dy, sums, dx, d_addend)
     }
 
     fn pool2d_forward(
@@ -79,8 +83,7 @@ impl Layers for Cpu<'static> {
         x: &[Self::Float],
         y: &mut [Self::Float],
     ) -> Result<()> {
-        let _ = (op, x, y);
-        Err(crate::Error::runtime("pool2d_forward: not yet"))
+        Cpu::pool2d_forward(self, op, x, y)
     }
 
     fn pool2d_backward(
@@ -90,8 +93,7 @@ impl Layers for Cpu<'static> {
         dy: &[Self::Float],
         dx: &mut [Self::Float],
     ) -> Result<()> {
-        let _ = (op, x, dy, dx);
-        Err(crate::Error::runtime("pool2d_backward: not yet"))
+        Cpu::pool2d_backward(self, op, x, dy, dx)
     }
 
     fn add(
@@ -101,12 +103,10 @@ impl Layers for Cpu<'static> {
         b: &[Self::Float],
         y: &mut [Self::Float],
     ) -> Result<()> {
-        let _ = (activation, a, b, y);
-        Err(crate::Error::runtime("add: not yet"))
+        Cpu::add(self, activation, a, b, y)
     }
 
     fn add_to(&mut self, from: &[Self::Float], to: &mut [Self::Float]) -> Result<()> {
-        let _ = (from, to);
-        Err(crate::Error::runtime("add_to: not yet"))
+        Cpu::add_to(self, from, to)
     }
 }

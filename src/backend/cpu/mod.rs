@@ -4,6 +4,10 @@
 #![allow(unsafe_code)]
 
 mod activation;
+mod add;
+mod batch_norm;
+mod batch_norm_statistics;
+mod channels;
 mod column_sums;
 mod conv;
 mod conv_depthwise;
@@ -25,6 +29,7 @@ mod loss;
 mod math;
 mod optimizer;
 mod pool;
+mod pool2d;
 mod product;
 #[cfg(test)]
 mod tests;

@@ -23,9 +23,13 @@
 // Launchers hand raw addresses to kernels, behind safe calls that check every length first.
 #![allow(unsafe_code)]
 
+mod access;
 mod activation;
+mod add;
 #[cfg(feature = "train")]
 pub(crate) mod backend;
+mod batch_norm;
+mod batch_norm_statistics;
 mod call;
 mod column_sums;
 mod conv;
@@ -46,9 +50,11 @@ mod loss;
 mod operands;
 mod optimizer;
 pub(crate) mod params;
+mod pool2d;
 mod product;
 mod slices;
 mod split_sum;
+mod strips;
 mod tensor;
 mod transpose;
 

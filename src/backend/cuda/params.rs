@@ -26,6 +26,9 @@ pub const THIN_MOST: u32 = 8;
 pub const DOTS_COLUMNS: u32 = 4;
 pub const OUTER_ROWS: u32 = 32;
 pub const UPDATE_ROWS: u32 = 2;
+pub const STRIP_COLUMNS: u32 = 64;
+pub const STRIP_ROWS: u32 = 4;
+pub const STRIP_BLOCKS: u32 = 2;
 pub const TRANSPOSE_SIDE: u32 = 32;
 pub const SLICES_UNITS: u32 = 4;
 pub const MOST_PHASES: u32 = 9;
@@ -230,6 +233,110 @@ pub struct SlicesParams {
     pub width: Divisor,
     pub slice_width: Divisor,
     pub joins: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Access {
+    pub format: u32,
+    pub wide: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Strips {
+    pub access: Access,
+    pub rows: u32,
+    pub columns: u32,
+    pub threads_across: u32,
+    pub blocks_across: u32,
+    pub splits: u32,
+    pub rows_each: u32,
+    pub partials: u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Statistics {
+    pub statistics: u64,
+    pub running: u64,
+    pub eps: f64,
+    pub momentum: f64,
+    pub channels: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct MomentsParams {
+    pub strips: Strips,
+    pub x: u64,
+    pub moments: u64,
+    pub to: Statistics,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct StatisticsParams {
+    pub moments: u64,
+    pub ranks: u32,
+    pub to: Statistics,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Normalized {
+    pub strips: Strips,
+    pub x: u64,
+    pub y: u64,
+    pub weight: u64,
+    pub bias: u64,
+    pub statistics: u64,
+    pub activation: Activation,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct NormForwardParams {
+    pub input: Normalized,
+    pub addend: u64,
+    pub y: u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct NormSumsParams {
+    pub input: Normalized,
+    pub dy: u64,
+    pub sums: u64,
+    pub gradients: [u64; 2usize],
+    pub accumulate: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct NormBackwardParams {
+    pub input: Normalized,
+    pub dy: u64,
+    pub sums: u64,
+    pub dx: u64,
+    pub d_addend: u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct PoolAxis {
+    pub input: u32,
+    pub output: u32,
+    pub padding: u32,
+    pub span: u32,
+    pub step: Divisor,
+    pub scale: Divisor,
+    pub places: Divisor,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct PoolParams {
+    pub access: Access,
+    pub down: PoolAxis,
+    pub across: PoolAxis,
+    pub channels: u32,
+    pub items: u32,
+    pub items_across: Divisor,
+    pub threads_across: u32,
+    pub divisor: f32,
+    pub x: u64,
+    pub dy: u64,
+    pub result: u64,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]

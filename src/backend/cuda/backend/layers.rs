@@ -14,8 +14,7 @@ impl<F: Float> Layers for Cuda<F> {
         x: View<'_, F>,
         moments: ViewMut<'_, f64>,
     ) -> Result<()> {
-        let _ = (op, x, moments);
-        Err(crate::Error::runtime("batch_norm_moments: not yet"))
+        self.gpu.batch_norm_moments(op, x, moments)
     }
 
     fn batch_norm_statistics(
@@ -25,8 +24,17 @@ impl<F: Float> Layers for Cuda<F> {
         running: Option<ViewMut<'_, f32>>,
         statistics: ViewMut<'_, f32>,
     ) -> Result<()> {
-        let _ = (op, moments, running, statistics);
-        Err(crate::Error::runtime("batch_norm_statistics: not yet"))
+        self.gpu.batch_norm_statistics(op, moments, running, statistics)
+    }
+
+    fn batch_norm_local_statistics(
+        &mut self,
+        op: &BatchNorm,
+        x: View<'_, F>,
+        running: Option<ViewMut<'_, f32>>,
+        statistics: ViewMut<'_, f32>,
+    ) -> Result<()> {
+        self.gpu.batch_norm_local_statistics(op, x, running, statistics)
     }
 
     fn batch_norm_running_statistics(
@@ -35,8 +43,7 @@ impl<F: Float> Layers for Cuda<F> {
         running: View<'_, f32>,
         statistics: ViewMut<'_, f32>,
     ) -> Result<()> {
-        let _ = (op, running, statistics);
-        Err(crate::Error::runtime("batch_norm_running_statistics: not yet"))
+        self.gpu.batch_norm_running_statistics(op, running, statistics)
     }
 
     fn batch_norm_forward(
@@ -46,8 +53,7 @@ impl<F: Float> Layers for Cuda<F> {
         addend: Option<View<'_, F>>,
         y: ViewMut<'_, F>,
     ) -> Result<()> {
-        let _ = (op, input, addend, y);
-        Err(crate::Error::runtime("batch_norm_forward: not yet"))
+        self.gpu.batch_norm_forward(op, input, addend, y)
     }
 
     fn batch_norm_sums(
@@ -58,8 +64,7 @@ impl<F: Float> Layers for Cuda<F> {
         sums: ViewMut<'_, f32>,
         gradients: Option<Gradients<ViewMut<'_, f32>>>,
     ) -> Result<()> {
-        let _ = (op, input, dy, sums, gradients);
-        Err(crate::Error::runtime("batch_norm_sums: not yet"))
+        self.gpu.batch_norm_sums(op, input, dy, sums, gradients)
     }
 
     fn batch_norm_backward(
@@ -71,13 +76,11 @@ impl<F: Float> Layers for Cuda<F> {
         dx: Option<ViewMut<'_, F>>,
         d_addend: Option<ViewMut<'_, F>>,
     ) -> Result<()> {
-        let _ = (op, input, dy, sums, dx, d_addend);
-        Err(crate::Error::runtime("batch_norm_backward: not yet"))
+        self.gpu.batch_norm_backward(op, input, dy, sums, dx, d_addend)
     }
 
     fn pool2d_forward(&mut self, op: &Pool2d, x: View<'_, F>, y: ViewMut<'_, F>) -> Result<()> {
-        let _ = (op, x, y);
-        Err(crate::Error::runtime("pool2d_forward: not yet"))
+        self.gpu.pool2d_forward(op, x, y)
     }
 
     fn pool2d_backward(
@@ -87,8 +90,7 @@ impl<F: Float> Layers for Cuda<F> {
         dy: View<'_, F>,
         dx: ViewMut<'_, F>,
     ) -> Result<()> {
-        let _ = (op, x, dy, dx);
-        Err(crate::Error::runtime("pool2d_backward: not yet"))
+        self.gpu.pool2d_backward(op, x, dy, dx)
     }
 
     fn add(
@@ -98,12 +100,10 @@ impl<F: Float> Layers for Cuda<F> {
         b: View<'_, F>,
         y: ViewMut<'_, F>,
     ) -> Result<()> {
-        let _ = (activation, a, b, y);
-        Err(crate::Error::runtime("add: not yet"))
+        self.gpu.add(activation, a, b, y)
     }
 
     fn add_to(&mut self, from: View<'_, F>, to: ViewMut<'_, F>) -> Result<()> {
-        let _ = (from, to);
-        Err(crate::Error::runtime("add_to: not yet"))
+        self.gpu.add_to(from, to)
     }
 }
