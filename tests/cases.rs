@@ -16,7 +16,9 @@ fn assert_passes(mut subject: Subject, large: bool) {
 fn on_the_cpu(large: bool) {
     let sets = [InstructionSet::Portable, InstructionSet::Avx2, InstructionSet::Avx512];
     for set in sets.into_iter().filter(|&set| set <= InstructionSet::native()) {
-        assert_passes(Subject::cpu(Cpu::with_instruction_set(3, set).unwrap()).unwrap(), large);
+        for subject in [Subject::cpu, Subject::cpu_bf16] {
+            assert_passes(subject(Cpu::with_instruction_set(3, set).unwrap()).unwrap(), large);
+        }
     }
 }
 

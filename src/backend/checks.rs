@@ -24,6 +24,15 @@ impl<T> Len for &mut [T] {
     }
 }
 
+/// A view's length alone, so that views of two types can be checked together.
+pub struct Count(pub usize);
+
+impl Len for Count {
+    fn len(&self) -> usize {
+        self.0
+    }
+}
+
 /// Checks each operand's length: its name, what it has, and what the operation needs.
 pub fn lens(operation: &str, operands: &[(&str, usize, usize)]) -> Result<()> {
     for &(name, len, needed) in operands {

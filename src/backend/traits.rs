@@ -62,6 +62,10 @@ pub(crate) trait Backend: Sized + 'static {
     type Outlet<T: Element>;
 
     fn describe(&self) -> Description;
+    /// Whether products run on a CPU's own `bf16` instructions, which round unlike its others.
+    fn multiplies_pairs(&self) -> bool {
+        false
+    }
     /// The free bytes of the device's own memory, or none if its buffers are in the host's.
     fn own_memory(&self) -> Result<Option<u64>>;
 

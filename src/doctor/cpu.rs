@@ -3,10 +3,8 @@
 use super::job::Call;
 use super::judge::Machine;
 use super::memory::{Block, Room};
-use crate::ops::{
-    Activation, Factors, Gemm, Gradients, Parameters, Saved, Slices, Targets, Trainable,
-};
-use crate::tensor::DType;
+use crate::ops::{Activation, Factors, Gradients, Parameters, Saved, Slices, Targets, Trainable};
+use crate::tensor::{DType, Element, Float, bf16};
 use crate::{Cpu, Result};
 
 impl Machine for Cpu<'static> {
@@ -32,38 +30,64 @@ impl Machine for Cpu<'static> {
 }
 
 fn run(cpu: &mut Cpu<'_>, call: &Call, inputs: &[Block], outputs: &mut [Block]) -> Result<()> {
+    match inputs.iter().chain(&*outputs).any(|block| block.dtype == DType::Bf16) {
+        true => run_as::<bf16>(cpu, call, inputs, outputs),
+        false => run_as::<f32>(cpu, call, inputs, outputs),
+    }
+}
+
+fn run_as<T: Float>(
+    cpu: &mut Cpu<'_>,
+    call: &Call,
+    inputs: &[Block],
+    outputs: &mut [Block],
+) -> Result<()> {
     match (*call, inputs, outputs) {
-        (Call::Gemm(op), [a, b], [c]) => cpu.gemm(&op, a.get(), b.get(), c.get_mut()),
+        (Call::Gemm(op), [a, b], [c]) => cpu.gemm_as::<T>(&op, a.get(), b.get(), c.get_mut()),
         (Call::ConvForward(op), [x, weight, bias], [y]) => {
-            cpu.conv2d_forward(&op, x.get(), parameters(weight, bias), y.get_mut())
+            cpu.conv2d_forward_as::<T>(&op, x.get(), parameters(weight, bias), y.get_mut())
         }
         (Call::ConvInputGradient(op), [dy, weight], [dx]) => {
-            cpu.conv2d_input_gradient(&op, dy.get(), weight.get(), dx.get_mut())
+            cpu.conv2d_input_gradient_as::<T>(&op, dy.get(), weight.get(), dx.get_mut())
         }
         (Call::ConvWeightGradient { op, accumulate }, [x, dy], [dw, db]) => {
             let gradients = Gradients { weight: dw.get_mut(), bias: wanted(db), accumulate };
-            cpu.conv2d_weight_gradient(&op, x.get(), dy.get(), gradients)
+            cpu.conv2d_weight_gradient_as::<T>(&op, x.get(), dy.get(), gradients)
+        }
+        (Call::LinearForward(op), [x, weight, bias], [y]) if y.dtype != T::DTYPE => {
+            cpu.linear_forward_as::<T, f32>(&op, x.get(), parameters(weight, bias), y.get_mut())
+        }
+        (Call::LinearInputGradient(op), [dz, weight], [dx]) if dx.dtype != T::DTYPE => {
+            cpu.linear_input_gradient_as(&op, dz.get::<T>(), weight.get(), dx.get_mut::<f32>())
+        }
+        (Call::LinearInputGradient(op), [dz, weight], [dx]) => {
+            cpu.linear_input_gradient_as(&op, dz.get::<T>(), weight.get(), dx.get_mut::<T>())
         }
         (Call::LinearForward(op), [x, weight, bias], [y]) => {
-            cpu.linear_forward(&op, x.get(), parameters(weight, bias), y.get_mut())
+            cpu.linear_forward_as::<T, T>(&op, x.get(), parameters(weight, bias), y.get_mut())
         }
         (Call::LinearBackward { op, accumulate }, [x, weight, bias, y, dy], [dx, dw, db]) => {
-            let saved = Saved::new(x.get(), parameters(weight, bias), y.get());
+            let saved = Saved { x: x.get(), parameters: parameters(weight, bias), y: y.get() };
             let bias = wanted(db);
             let gradients = wanted(dw).map(|weight| Gradients { weight, bias, accumulate });
-            cpu.linear_backward(&op, saved, dy.get(), wanted(dx), gradients)
+            cpu.linear_backward_as::<T>(&op, saved, dy.get(), wanted(dx), gradients)
         }
         (Call::LinearUpdate(op), [pace, x, dz], [weight, state, bias, bias_state, dx]) => {
             let (step, lr) = step_and_rate(pace)?;
             let bias = wanted(bias).map(|bias| [bias, bias_state.get_mut()]);
             let layer = Trainable { weight: weight.get_mut(), state: state.get_mut(), bias };
-            cpu.linear_update(&op, step, lr, Factors::new(x.get(), dz.get()), layer, wanted(dx))
+            let factors = Factors::new(x.get(), dz.get());
+            if dx.dtype == T::DTYPE {
+                cpu.linear_update_as::<T, T>(&op, step, lr, factors, layer, wanted(dx))
+            } else {
+                cpu.linear_update_as::<T, f32>(&op, step, lr, factors, layer, wanted(dx))
+            }
         }
         (Call::ActivationForward(op) | Call::ActivateAndRound(Some(op)), [x], [y]) => {
-            cpu.activation_forward(op, x.get(), y.get_mut())
+            cpu.activation_forward_as(Some(op), x.get::<T>(), y.get_mut::<T>())
         }
         (Call::ActivationBackward(op), [x, dy], [dx]) => {
-            cpu.activation_backward(op, x.get(), dy.get(), dx.get_mut())
+            cpu.activation_backward_as::<T>(op, x.get(), dy.get(), dx.get_mut())
         }
         (Call::Loss(op), [outputs, targets], [gradient, tally]) => {
             let targets = match targets.dtype {
@@ -73,7 +97,7 @@ fn run(cpu: &mut Cpu<'_>, call: &Call, inputs: &[Block], outputs: &mut [Block]) 
             // The CPU returns its score, so the tally is this adapter's to check.
             let len = tally.get::<f64>().len();
             crate::error::ensure!(len == 2, "the tally has {len} elements, but must have 2");
-            let score = cpu.loss(&op, outputs.get(), targets, wanted(gradient))?;
+            let score = cpu.loss_as::<T>(&op, outputs.get(), targets, wanted(gradient))?;
             let sums = tally.get_mut::<f64>().iter_mut();
             sums.zip([score.loss, score.correct]).for_each(|(sum, part)| *sum += part);
             Ok(())
@@ -97,10 +121,6 @@ fn run(cpu: &mut Cpu<'_>, call: &Call, inputs: &[Block], outputs: &mut [Block]) 
                 to.get_mut()[at - row * columns - column + column * rows + row] = value;
             }
             Ok(())
-        }
-        (Call::LinearInputGradient(op), [dz, weight], [dx]) => {
-            let product = Gemm::builder(op.batch, op.in_features, op.out_features).build()?;
-            cpu.gemm(&product, dz.get(), weight.get(), dx.get_mut())
         }
         (Call::ActivationGradientAtOutput(Activation::Sigmoid), [y, dy], [dz]) => {
             let terms = y.get::<f32>().iter().zip(dy.get::<f32>());
@@ -144,6 +164,6 @@ fn parameters<'a>(weight: &'a Block, bias: &'a Block) -> Parameters<&'a [f32]> {
     Parameters { weight: weight.get(), bias: (!bias.span.is_empty()).then(|| bias.get()) }
 }
 
-fn wanted(output: &mut Block) -> Option<&mut [f32]> {
+fn wanted<T: Element>(output: &mut Block) -> Option<&mut [T]> {
     (!output.span.is_empty()).then(|| output.get_mut())
 }

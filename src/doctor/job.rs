@@ -94,7 +94,7 @@ impl Tensor {
         Self::new(self.name, self.dtype, self.values.iter().copied().map(function))
     }
 
-    /// A copy for the CPU, which has no 16-bit kernels.
+    /// A copy for the reference, which runs in `f32`.
     pub fn widened(&self) -> Self {
         Self { dtype: if is_narrow(self.dtype) { DType::F32 } else { self.dtype }, ..self.clone() }
     }
@@ -139,7 +139,6 @@ pub struct Arithmetic {
 impl Arithmetic {
     pub const F32: Self = Self { name: "f32", dtype: DType::F32, tf32: false };
 
-    #[cfg(any(test, feature = "cuda"))]
     pub fn named(name: &str) -> crate::Result<Self> {
         let all = [
             Self::F32,

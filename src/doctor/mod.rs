@@ -52,6 +52,11 @@ impl Subject {
         Ok(Self { machine: Box::new(cpu), reference, arithmetic: Arithmetic::F32, is_gpu: false })
     }
 
+    /// This `Cpu`'s `bf16` kernels, against the portable `f32` ones on operands that are rounded.
+    pub fn cpu_bf16(cpu: Cpu<'static>) -> Result<Self> {
+        Ok(Self { arithmetic: Arithmetic::named("bf16")?, ..Self::cpu(cpu)? })
+    }
+
     /// A GPU's kernels against `reference`, in the [arithmetic](Self::arithmetic) that is named.
     /// One that the GPU lacks is an error of the kind [`Input`](crate::ErrorKind::Input).
     #[cfg(feature = "cuda")]

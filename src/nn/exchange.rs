@@ -1,10 +1,11 @@
 //! Collectives on a back end's buffers.
 
+use crate::Result;
 use crate::backend::Layers;
+use crate::backend::cpu::Processor;
 use crate::comm::{Communicator, Reduction};
 use crate::plan::BUCKET_LEN;
-use crate::tensor::Element;
-use crate::{Cpu, Result};
+use crate::tensor::{Element, Float};
 
 /// A back end whose buffers a [`Communicator`] can send. Collectives are queued on the exchange
 /// stream, and mean what their namesakes there do. All but `sum` need more than one rank.
@@ -75,7 +76,7 @@ pub(crate) trait Exchange: Layers {
     }
 }
 
-impl Exchange for Cpu<'static> {
+impl<F: Float> Exchange for Processor<F> {
     fn connect(&mut self, comm: &mut Communicator) -> Result<()> {
         comm.check_bulk()
     }

@@ -193,6 +193,7 @@ fn all_finite(values: &[f32]) -> bool {
 mod tests {
     use super::*;
     use crate::Cpu;
+    use crate::backend::cpu::Processor;
     use crate::comm::{Communicator, Config};
     use crate::nn::Capacity;
     use crate::ops::{Optimizer, Sgd};
@@ -202,7 +203,7 @@ mod tests {
         let model = Model::open("fashion").unwrap();
         let check = |mut comm: Communicator| {
             let weight = if comm.rank() == 2 { 1.0_f32.next_up() } else { 1.0 };
-            let mut rank = Rank::new(Cpu::new(1)?, &mut comm)?;
+            let mut rank = Rank::new(Processor::<f32>::new(Cpu::new(1)?), &mut comm)?;
             let blueprint = Blueprint::whole(&model, rank.seat());
             let mut network = Network::new(&mut rank, &blueprint, Capacity::of_shares(1, 3), None)?;
             network.write_weights(&mut rank.backend, |_, _, values| {

@@ -22,7 +22,6 @@ fn wrong_flags() {
         ("--device gpu", "cuda:N"),
         ("--device cuda:-1", "cuda:N"),
         ("--dtype f16", "bf16"),
-        ("--dtype bf16", "--dtype f32"),
         ("--bach 3", "--bach"),
     ] {
         place.refuses(&format!("{TRAIN} {flags}"), &[words]);

@@ -8,9 +8,12 @@ fn the_cpu_is_listed_and_checked() {
     let events = place.run("doctor --device cpu --threads 2");
     assert_eq!(events[0]["kernels"], gradwire::Cpu::new(1).unwrap().instruction_set().to_string());
     let checked = column(&events, "check", "cases");
-    assert!(checked[0] > 100.0 && checked == column(&events, "summary", "cases"), "{events:?}");
+    assert!(checked.len() == 2 && checked.iter().all(|&cases| cases > 100.0), "{events:?}");
+    assert_eq!(column(&events, "summary", "cases"), [checked[0] + checked[1]]);
     let [text, _] = place.text("doctor --device cpu --only worked");
     assert!(text.contains("cpu f32: 7 of 7 right") && text.ends_with("passed.\n"), "{text}");
+    let [text, _] = place.text("doctor --device cpu --only worked --dtype bf16");
+    assert!(text.contains("cpu bf16: ") && !text.contains("cpu f32"), "{text}");
 }
 
 #[test]
@@ -27,7 +30,7 @@ fn checking_nothing_is_not_a_pass() {
     let place = Place::new();
     place.fails("doctor --device cpu --only gemn", 2, &["no case here starts with \"gemn\""]);
     place.fails("doctor --device cpu --only gemn --ranks 2", 2, &["no case here"]);
-    place.fails("doctor --device cpu --dtype bf16", 2, &["no kernels for bf16"]);
+    place.fails("doctor --device cpu --dtype bf16 --only f32/", 2, &["no case here"]);
     place.fails("doctor --device cpu --ranks 2 --transport peer", 2, &["peer"]);
     place.fails("doctor --device cuda:99", 2, &[]);
 }

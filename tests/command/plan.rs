@@ -205,7 +205,7 @@ fn bad_flags_are_refused() {
         ("--sync ring", "shard"),
         ("--out nowhere/plan.json", "nowhere"),
         ("--out small.toml", "destroy"),
-        ("--dtype bf16", "bf16"),
+        ("--dtype f16", "bf16"),
     ] {
         place.fails(&format!("plan --model small.toml {flags}"), 2, &[word]);
     }

@@ -5,6 +5,7 @@ import pytest
 from simulated import checked, launched, simulate
 
 pytestmark = pytest.mark.cuda
+CPU = ["cpu f32", "cpu bf16"]
 
 
 def test_every_device_is_listed_and_checked_in_each_type_that_it_has() -> None:
@@ -13,7 +14,7 @@ def test_every_device_is_listed_and_checked_in_each_type_that_it_has() -> None:
     assert [(gpu["capability"], gpu["total_bytes"]) for gpu in run.all("gpu")] == [
         ("7.5", 1 << 30)
     ] * 2
-    assert checked(run) == ["cpu f32", "cuda:0 f32", "cuda:0 f16", "cuda:1 f32", "cuda:1 f16"]
+    assert checked(run) == [*CPU, "cuda:0 f32", "cuda:0 f16", "cuda:1 f32", "cuda:1 f16"]
 
 
 def test_flags_narrow_what_is_checked() -> None:
@@ -35,14 +36,14 @@ def test_a_mismatch_fails() -> None:
 )
 def test_a_gpu_that_cannot_be_checked_is_not_a_pass(machine: str, words: str) -> None:
     run = simulate(machine, "doctor --only worked/slope", status=1)
-    assert checked(run) == ["cpu f32"]
+    assert checked(run) == CPU
     assert "cuda:0 could not be checked" in run.summary["message"]
     assert words in run.all("unusable")[0]["message"]
     assert words in simulate(machine, "doctor --device cuda", status=2).summary["message"]
 
 
 def test_a_machine_with_no_gpu_passes_on_its_cpu() -> None:
-    assert checked(simulate("--gpus 0", "doctor --only worked/slope")) == ["cpu f32"]
+    assert checked(simulate("--gpus 0", "doctor --only worked/slope")) == CPU
 
 
 @pytest.mark.parametrize(

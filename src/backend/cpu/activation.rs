@@ -5,23 +5,23 @@ use super::{Cpu, Engine};
 use crate::Result;
 use crate::backend::checks;
 use crate::ops::Activation;
+use crate::tensor::Float;
 
 impl Cpu<'_> {
     /// Applies an activation to each element of `x`.
     pub fn activation_forward(&mut self, op: Activation, x: &[f32], y: &mut [f32]) -> Result<()> {
+        self.activation_forward_as(Some(op), x, y)
+    }
+
+    /// With no activation, it only converts.
+    pub(crate) fn activation_forward_as(
+        &mut self,
+        op: Option<Activation>,
+        x: &[impl Float],
+        y: &mut [impl Float],
+    ) -> Result<()> {
         checks::activation_forward([x.len(), y.len()])?;
-        let engine = &self.engine;
-        match op {
-            Activation::Relu => engine.map(x, x, y, |x, _| if x <= 0.0 { 0.0 } else { x }),
-            Activation::LeakyRelu(slope) => engine.map(x, x, y, move |x, _| leak(x, x, slope)),
-            Activation::Sigmoid => engine.map(
-                x,
-                x,
-                y,
-                #[inline(always)]
-                |x, _| sigmoid(x),
-            ),
-        }
+        self.engine.activate(op, x, y);
         Ok(())
     }
 
@@ -42,6 +42,16 @@ impl Cpu<'_> {
         dy: &[f32],
         dx: &mut [f32],
     ) -> Result<()> {
+        self.activation_backward_as(op, x, dy, dx)
+    }
+
+    pub(crate) fn activation_backward_as<T: Float>(
+        &mut self,
+        op: Activation,
+        x: &[T],
+        dy: &[T],
+        dx: &mut [T],
+    ) -> Result<()> {
         checks::activation_backward([x.len(), dy.len(), dx.len()])?;
         self.engine.activation_gradient(op, x, dy, dx);
         Ok(())
@@ -49,7 +59,28 @@ impl Cpu<'_> {
 }
 
 impl Engine {
-    pub fn activation_gradient(&self, op: Activation, x: &[f32], dy: &[f32], dx: &mut [f32]) {
+    pub fn activate(&self, op: Option<Activation>, x: &[impl Float], y: &mut [impl Float]) {
+        match op {
+            None => self.map(x, x, y, |x, _| x),
+            Some(Activation::Relu) => self.map(x, x, y, |x, _| if x <= 0.0 { 0.0 } else { x }),
+            Some(Activation::LeakyRelu(slope)) => self.map(x, x, y, move |x, _| leak(x, x, slope)),
+            Some(Activation::Sigmoid) => self.map(
+                x,
+                x,
+                y,
+                #[inline(always)]
+                |x, _| sigmoid(x),
+            ),
+        }
+    }
+
+    pub fn activation_gradient<T: Float>(
+        &self,
+        op: Activation,
+        x: &[impl Float],
+        dy: &[T],
+        dx: &mut [T],
+    ) {
         match op {
             Activation::Relu => self.map(x, dy, dx, |x, dy| if x <= 0.0 { 0.0 } else { dy }),
             Activation::LeakyRelu(slope) => self.map(x, dy, dx, move |x, dy| leak(x, dy, slope)),
@@ -66,12 +97,12 @@ impl Engine {
     }
 
     /// The same from the activation's output, where [`Activation::output_tells_gradient`].
-    pub fn activation_gradient_at_output(
+    pub fn activation_gradient_at_output<T: Float>(
         &self,
         op: Activation,
-        y: &[f32],
-        dy: &[f32],
-        dx: &mut [f32],
+        y: &[T],
+        dy: &[T],
+        dx: &mut [T],
     ) {
         match op {
             Activation::Sigmoid => self.map(y, dy, dx, through_sigmoid),
@@ -80,14 +111,14 @@ impl Engine {
         }
     }
 
-    pub fn sigmoid_in_place(&self, values: &mut [f32]) {
+    pub fn sigmoid_in_place<T: Float>(&self, values: &mut [T]) {
         let len = values.len();
         self.pool.split(self.stream_parts(len), len, [values], |_, _, [values]| {
             self.isa.vectorize(
                 #[inline(always)]
                 || {
                     for value in values {
-                        *value = sigmoid(*value);
+                        *value = T::from_f32(sigmoid(value.to_f32()));
                     }
                 },
             );
@@ -95,11 +126,11 @@ impl Engine {
     }
 
     /// `out[i] = function(a[i], b[i])`.
-    fn map(
+    fn map<U: Float>(
         &self,
-        a: &[f32],
-        b: &[f32],
-        out: &mut [f32],
+        a: &[impl Float],
+        b: &[impl Float],
+        out: &mut [U],
         function: impl Fn(f32, f32) -> f32 + Copy + Sync,
     ) {
         let len = out.len();
@@ -109,7 +140,7 @@ impl Engine {
                 #[inline(always)]
                 move || {
                     for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
-                        *out = function(a, b);
+                        *out = U::from_f32(function(a.to_f32(), b.to_f32()));
                     }
                 },
             );

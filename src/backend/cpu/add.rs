@@ -67,13 +67,11 @@ impl Engine {
         function: impl Fn(f32, f32, f32) -> f32 + Copy + Sync,
     ) {
         let len = out.len();
-        let (parts, out) = (self.stream_parts(len), Shared(out.as_mut_ptr().cast()));
+        let (parts, out) = (self.stream_parts(len), Shared(out.as_mut_ptr()));
         self.pool.run(parts, &|part| {
             let range = share(len, MAX_LANES, parts, part);
             // SAFETY: the parts' ranges are disjoint, and lie within `out`.
-            let out = unsafe {
-                slice::from_raw_parts_mut(out.get().cast::<T>().add(range.start), range.len())
-            };
+            let out = unsafe { slice::from_raw_parts_mut(out.get().add(range.start), range.len()) };
             let (a, b) = (&a[range.clone()], &b[range]);
             self.isa.vectorize(
                 #[inline(always)]

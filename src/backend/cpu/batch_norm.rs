@@ -27,11 +27,11 @@ impl Cpu<'_> {
         y: &mut [T],
     ) -> Result<()> {
         checks::batch_norm_forward(op, &input, addend.map(<[T]>::len), y.len())?;
-        let (engine, y) = (&self.engine, Shared(y.as_mut_ptr().cast()));
+        let (engine, y) = (&self.engine, Shared(y.as_mut_ptr()));
         engine.patches(op, &|band, rows| {
             let patch = Patch::new(op, input, band, rows);
             // SAFETY: the lengths are checked, and no two patches share an element of `y`.
-            unsafe { engine.isa.run(Forward { patch, addend, y: y.get().cast() }) }
+            unsafe { engine.isa.run(Forward { patch, addend, y: y.get() }) }
         });
         Ok(())
     }
@@ -89,11 +89,11 @@ impl Cpu<'_> {
     ) -> Result<()> {
         let lens = [&dx, &d_addend].map(|result| result.as_deref().map(<[T]>::len));
         checks::batch_norm_backward(op, &input, [dy.len(), sums.len()], lens)?;
-        let results = [dx, d_addend].map(|to| to.map(|to| Shared(to.as_mut_ptr().cast())));
+        let results = [dx, d_addend].map(|to| to.map(|to| Shared(to.as_mut_ptr())));
         let engine = &self.engine;
         engine.patches(op, &|band, rows| {
             let patch = Patch::new(op, input, band, rows);
-            let [dx, d_addend] = results.map(|to| to.map(|to| to.get().cast()));
+            let [dx, d_addend] = results.map(|to| to.map(|to| to.get()));
             // SAFETY: the lengths are checked, and no two patches share an element of a result.
             unsafe { engine.isa.run(Backward { patch, dy, sums, dx, d_addend }) }
         });

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::Engine;
 use super::pool::{blocks, share};
+use crate::tensor::Float;
 
 /// The columns whose sums stay in the level-1 cache.
 pub const BAND: usize = 2048;
@@ -13,7 +14,13 @@ pub const BAND: usize = 2048;
 pub const BLOCK_ROWS: usize = 1024;
 
 impl Engine {
-    pub fn column_sums(&self, matrix: &[f32], sums: &mut [f32], add: bool, scratch: &mut [f32]) {
+    pub fn column_sums(
+        &self,
+        matrix: &[impl Float],
+        sums: &mut [f32],
+        add: bool,
+        scratch: &mut [f32],
+    ) {
         let (width, rows) = (sums.len(), matrix.len() / sums.len());
         let parts = self.stream_parts(rows * width.min(BAND));
         let scratch = &mut scratch[..parts * 2 * BAND];
@@ -34,10 +41,10 @@ impl Engine {
     }
 
     /// Sums rows in order, on this thread. `block` is scratch, as long as a row and the `total`.
-    pub fn sum_rows<'a>(
+    pub fn sum_rows<'a, T: Float>(
         &self,
         rows: Range<usize>,
-        row: impl Fn(usize) -> &'a [f32],
+        row: impl Fn(usize) -> &'a [T],
         total: &mut [f32],
         block: &mut [f32],
     ) {
@@ -58,8 +65,8 @@ impl Engine {
 }
 
 #[inline(always)]
-pub fn add_to(sums: &mut [f32], values: &[f32]) {
+pub fn add_to(sums: &mut [f32], values: &[impl Float]) {
     for (sum, value) in sums.iter_mut().zip(values) {
-        *sum += value;
+        *sum += value.to_f32();
     }
 }

@@ -1,32 +1,34 @@
 //! What the three passes of a convolution share: their checks, workspace and NCHW staging.
 
+use super::source::room_for;
 use super::{Cpu, Engine};
 use crate::Result;
 use crate::backend::checks;
 use crate::ops::{Conv2d, Layout};
+use crate::tensor::Float;
 
 impl Cpu<'_> {
     /// The workspace that any pass of this convolution needs, in elements.
     pub fn conv2d_workspace(&self, op: &Conv2d) -> usize {
-        self.workspace_len(Tensors::staged_len(op) + self.depthwise_len(op))
+        self.workspace_len(staged_len(op) + self.depthwise_len(op))
     }
 
     /// Checks the lengths of X, W and Y or their gradients, and shares out the workspace.
-    pub(super) fn prepare_conv(
+    pub(super) fn prepare_conv<T: Float>(
         &mut self,
         name: &str,
         op: &Conv2d,
         [input, weight, output]: [usize; 3],
         bias: Option<usize>,
-    ) -> Result<(Pass<'_>, Option<Tensors<'_>>)> {
+    ) -> Result<(Pass<'_>, Option<Tensors<'_, T>>)> {
         checks::conv2d(name, op, [input, weight, output], bias)?;
         let depthwise_len = self.depthwise_len(op);
-        let (engine, scratch, extra) = self.prepare(Tensors::staged_len(op) + depthwise_len)?;
+        let (engine, scratch, extra) = self.prepare(staged_len(op) + depthwise_len)?;
         let (depthwise, staged) = extra.split_at_mut(depthwise_len);
         let staged = (op.layout == Layout::Nchw).then(|| {
-            let (input, rest) = staged.split_at_mut(input);
-            let (output, weight) = rest.split_at_mut(output);
-            Tensors { input, weight, output }
+            let (inputs, rest) = staged.split_at_mut(input);
+            let (outputs, weight) = rest.split_at_mut(output);
+            Tensors { input: room_for(inputs, input), weight, output: room_for(outputs, output) }
         });
         Ok((Pass { op: *op, engine, scratch, depthwise }, staged))
     }
@@ -46,27 +48,25 @@ pub struct Pass<'a> {
 }
 
 /// Room for channels-last copies of an NCHW caller's tensors.
-pub struct Tensors<'a> {
-    pub input: &'a mut [f32],
+pub struct Tensors<'a, T> {
+    pub input: &'a mut [T],
     pub weight: &'a mut [f32],
-    pub output: &'a mut [f32],
+    pub output: &'a mut [T],
 }
 
-impl Tensors<'_> {
-    fn staged_len(op: &Conv2d) -> usize {
-        match op.layout {
-            Layout::Nhwc => 0,
-            Layout::Nchw => op.input_len() + op.weight_len() + op.output_len(),
-        }
+fn staged_len(op: &Conv2d) -> usize {
+    match op.layout {
+        Layout::Nhwc => 0,
+        Layout::Nchw => op.input_len() + op.weight_len() + op.output_len(),
     }
 }
 
 impl Engine {
-    pub fn to_channels_last(&self, [_, c, h, w]: [usize; 4], from: &[f32], to: &mut [f32]) {
+    pub fn to_channels_last<T: Float>(&self, [_, c, h, w]: [usize; 4], from: &[T], to: &mut [T]) {
         self.transpose([c, h * w], from, to);
     }
 
-    pub fn to_channels_first(&self, [_, c, h, w]: [usize; 4], from: &[f32], to: &mut [f32]) {
+    pub fn to_channels_first<T: Float>(&self, [_, c, h, w]: [usize; 4], from: &[T], to: &mut [T]) {
         self.transpose([h * w, c], from, to);
     }
 }

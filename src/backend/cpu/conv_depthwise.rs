@@ -15,14 +15,20 @@ use super::vector::Vector;
 use crate::backend::phase::Phase;
 use crate::backend::window::{Position, Window};
 use crate::ops::Parameters;
+use crate::tensor::Float;
 
 impl Pass<'_> {
-    pub fn depthwise_forward(&mut self, x: &[f32], parameters: Parameters<&[f32]>, y: &mut [f32]) {
+    pub fn depthwise_forward<T: Float>(
+        &mut self,
+        x: &[T],
+        parameters: Parameters<&[f32]>,
+        y: &mut [T],
+    ) {
         let (channels, kernel_width) = (self.op.groups, self.op.kernel[1]);
         let filter = Filter {
             window: Window::over_input(&self.op),
             from: x,
-            weight: self.taps_first(parameters.weight),
+            weight: self.taps_first::<T>(parameters.weight),
             first_tap: 0,
             tap_strides: [kernel_width as isize, 1],
             bias: parameters.bias,
@@ -32,8 +38,8 @@ impl Pass<'_> {
         filter.apply(self);
     }
 
-    pub fn depthwise_input_gradient(&mut self, dy: &[f32], weight: &[f32], dx: &mut [f32]) {
-        let weight = self.taps_first(weight);
+    pub fn depthwise_input_gradient<T: Float>(&mut self, dy: &[T], weight: &[f32], dx: &mut [T]) {
+        let weight = self.taps_first::<T>(weight);
         for phase in Phase::all(self.op) {
             let filter = Filter {
                 window: phase.window,
@@ -49,7 +55,13 @@ impl Pass<'_> {
         }
     }
 
-    pub fn depthwise_weight_gradient(&mut self, x: &[f32], dy: &[f32], dw: &mut [f32], add: bool) {
+    pub fn depthwise_weight_gradient<T: Float>(
+        &mut self,
+        x: &[T],
+        dy: &[T],
+        dw: &mut [f32],
+        add: bool,
+    ) {
         let (engine, window) = (self.engine, Window::over_input(&self.op));
         let (channels, taps) = (window.pixel_stride, window.columns());
         let parts = engine.stream_parts(dy.len().saturating_mul(taps));
@@ -61,7 +73,7 @@ impl Pass<'_> {
                 sums.fill(0.0);
                 // SAFETY: the pass checked X and dY, and `sums` is as long as the weight.
                 unsafe { engine.isa.run(Correlate { window: &window, x, dy, pixels, sums }) };
-                add_to(total, sums);
+                add_to(total, &*sums);
             }
         });
         engine.pool.split(1, 1, [dw], |_, _, [dw]| {
@@ -73,27 +85,28 @@ impl Pass<'_> {
         });
     }
 
-    /// Transposes the weight into the workspace.
-    fn taps_first(&mut self, weight: &[f32]) -> Shared {
+    /// Transposes the weight into the workspace, and rounds it to `T`.
+    fn taps_first<T: Float>(&mut self, weight: &[f32]) -> Shared {
         let (channels, transposed) = (self.op.groups, &mut self.depthwise[..weight.len()]);
         self.engine.transpose([channels, weight.len() / channels], weight, transposed);
+        transposed.iter_mut().for_each(|weight| *weight = T::from_f32(*weight).to_f32());
         Shared(transposed.as_mut_ptr())
     }
 }
 
 /// A window's taps, weighted and summed channel by channel.
-struct Filter<'a> {
+struct Filter<'a, T> {
     window: Window,
-    from: &'a [f32],
+    from: &'a [T],
     weight: Shared,
     first_tap: usize,
     tap_strides: [isize; 2],
     bias: Option<&'a [f32]>,
-    to: Shared,
+    to: Shared<T>,
     rows: Rows,
 }
 
-impl Filter<'_> {
+impl<T: Float> Filter<'_, T> {
     fn apply(&self, pass: &Pass<'_>) {
         let (engine, window) = (pass.engine, &self.window);
         let loads = (window.rows() * window.pixel_stride).saturating_mul(window.columns());
@@ -105,7 +118,7 @@ impl Filter<'_> {
     }
 }
 
-impl Kernel for (&Filter<'_>, Range<usize>) {
+impl<T: Float> Kernel for (&Filter<'_, T>, Range<usize>) {
     type Output = ();
 
     #[inline(always)]
@@ -131,9 +144,8 @@ impl Kernel for (&Filter<'_>, Range<usize>) {
                             let tap =
                                 filter.first_tap as isize + y as isize * down + x as isize * across;
                             let weight = load(filter.weight.get().add(tap as usize * channels));
-                            let value =
-                                load(filter.from.as_ptr().offset(window.offset(at, [y, x])));
-                            sum = V::load_up_to(value, lanes.len())
+                            let value = filter.from.as_ptr().offset(window.offset(at, [y, x]));
+                            sum = V::load_up_to(value.add(lanes.start), lanes.len())
                                 .mul_add(V::load_up_to(weight, lanes.len()), sum);
                         }
                     }
@@ -145,15 +157,15 @@ impl Kernel for (&Filter<'_>, Range<usize>) {
 }
 
 /// `sums[tap, channel] += dY[pixel, channel] · X[pixel's window, tap, channel]`.
-struct Correlate<'a> {
+struct Correlate<'a, T> {
     window: &'a Window,
-    x: &'a [f32],
-    dy: &'a [f32],
+    x: &'a [T],
+    dy: &'a [T],
     pixels: Range<usize>,
     sums: &'a mut [f32],
 }
 
-impl Kernel for Correlate<'_> {
+impl<T: Float> Kernel for Correlate<'_, T> {
     type Output = ();
 
     #[inline(always)]

@@ -8,6 +8,7 @@ use super::product::{Epilogue, Lhs, Operand, Output, Product, Rhs, Rows};
 use crate::Result;
 use crate::backend::phase::Phase;
 use crate::ops::Conv2d;
+use crate::tensor::Float;
 
 impl Cpu<'_> {
     /// Writes the gradient of a convolution's input to `dx`, given that of its output.
@@ -28,6 +29,16 @@ impl Cpu<'_> {
         weight: &[f32],
         dx: &mut [f32],
     ) -> Result<()> {
+        self.conv2d_input_gradient_as(op, dy, weight, dx)
+    }
+
+    pub(crate) fn conv2d_input_gradient_as<T: Float>(
+        &mut self,
+        op: &Conv2d,
+        dy: &[T],
+        weight: &[f32],
+        dx: &mut [T],
+    ) -> Result<()> {
         let lens = [dx.len(), weight.len(), dy.len()];
         let (mut pass, staged) = self.prepare_conv("conv2d_input_gradient", op, lens, None)?;
         match staged {
@@ -44,7 +55,7 @@ impl Cpu<'_> {
 }
 
 impl Pass<'_> {
-    fn input_gradient(&mut self, dy: &[f32], weight: &[f32], dx: &mut [f32]) {
+    fn input_gradient<T: Float>(&mut self, dy: &[T], weight: &[f32], dx: &mut [T]) {
         let op = self.op;
         if op.is_depthwise() {
             return self.depthwise_input_gradient(dy, weight, dx);

@@ -8,6 +8,7 @@ use super::product::{Epilogue, Lhs, Operand, Output, Product, Rhs, Rows};
 use crate::Result;
 use crate::backend::window::Window;
 use crate::ops::{Conv2d, Parameters};
+use crate::tensor::Float;
 
 impl Cpu<'_> {
     /// Convolves `x` into `y`.
@@ -31,6 +32,16 @@ impl Cpu<'_> {
         parameters: Parameters<&[f32]>,
         y: &mut [f32],
     ) -> Result<()> {
+        self.conv2d_forward_as(op, x, parameters, y)
+    }
+
+    pub(crate) fn conv2d_forward_as<T: Float>(
+        &mut self,
+        op: &Conv2d,
+        x: &[T],
+        parameters: Parameters<&[f32]>,
+        y: &mut [T],
+    ) -> Result<()> {
         let Parameters { weight, bias } = parameters;
         let lens = [x.len(), weight.len(), y.len()];
         let (mut pass, staged) =
@@ -53,7 +64,7 @@ impl Cpu<'_> {
 }
 
 impl Pass<'_> {
-    fn forward(&mut self, x: &[f32], parameters: Parameters<&[f32]>, y: &mut [f32]) {
+    fn forward<T: Float>(&mut self, x: &[T], parameters: Parameters<&[f32]>, y: &mut [T]) {
         let (op, Parameters { weight, bias }) = (self.op, parameters);
         if op.is_depthwise() {
             return self.depthwise_forward(x, parameters, y);

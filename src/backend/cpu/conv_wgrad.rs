@@ -9,6 +9,7 @@ use super::product::{Epilogue, Lhs, Operand, Output, Product, Rhs, Rows};
 use crate::Result;
 use crate::backend::window::Window;
 use crate::ops::{Conv2d, Gradients};
+use crate::tensor::Float;
 
 impl Cpu<'_> {
     /// Finds the gradients of a convolution's weight and bias, given its input and the gradient of
@@ -32,6 +33,16 @@ impl Cpu<'_> {
         dy: &[f32],
         gradients: Gradients<&mut [f32]>,
     ) -> Result<()> {
+        self.conv2d_weight_gradient_as(op, x, dy, gradients)
+    }
+
+    pub(crate) fn conv2d_weight_gradient_as<T: Float>(
+        &mut self,
+        op: &Conv2d,
+        x: &[T],
+        dy: &[T],
+        gradients: Gradients<&mut [f32]>,
+    ) -> Result<()> {
         let Gradients { weight: dw, bias, accumulate } = gradients;
         let (lens, bias_len) = ([x.len(), dw.len(), dy.len()], bias.as_deref().map(<[_]>::len));
         let (mut pass, staged) = self.prepare_conv("conv2d_weight_gradient", op, lens, bias_len)?;
@@ -53,7 +64,7 @@ impl Cpu<'_> {
 }
 
 impl Pass<'_> {
-    fn weight_gradient(&mut self, x: &[f32], dy: &[f32], gradients: Gradients<&mut [f32]>) {
+    fn weight_gradient<T: Float>(&mut self, x: &[T], dy: &[T], gradients: Gradients<&mut [f32]>) {
         let (op, Gradients { weight: dw, bias, accumulate }) = (self.op, gradients);
         if let Some(db) = bias {
             self.engine.column_sums(dy, db, accumulate, self.scratch);

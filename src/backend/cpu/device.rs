@@ -1,5 +1,6 @@
 //! The CPU as a [`Backend`]. Work runs as it is queued, so streams are always in order.
 
+use std::marker::PhantomData;
 use std::ops::{DerefMut, Range};
 use std::time::{Duration, Instant};
 
@@ -7,17 +8,29 @@ use super::Cpu;
 use crate::Result;
 use crate::backend::{Backend, Description, Labels, Sink, Stream};
 use crate::ops::{
-    Activation, Conv2d, Factors, Gemm, Gradients, Linear, LinearUpdate, Objective, Optimizer,
-    Parameters, Saved, Slices, Targets, Trainable,
+    Activation, Conv2d, Factors, Gradients, Linear, LinearUpdate, Objective, Optimizer, Parameters,
+    Saved, Slices, Targets, Trainable,
 };
 use crate::sys::memory::Pages;
-use crate::tensor::Element;
+use crate::tensor::{Element, Float};
 
-impl Backend for Cpu<'static> {
+/// A [`Cpu`] whose activations have the type `F`: `f32` or `bf16`.
+pub(crate) struct Processor<F> {
+    pub(super) cpu: Cpu<'static>,
+    activations: PhantomData<F>,
+}
+
+impl<F: Float> Processor<F> {
+    pub fn new(cpu: Cpu<'static>) -> Self {
+        Self { cpu, activations: PhantomData }
+    }
+}
+
+impl<F: Float> Backend for Processor<F> {
     const LEAD: usize = 0;
     const MOST_CONV_LEN: usize = usize::MAX;
 
-    type Float = f32;
+    type Float = F;
     /// Private pages, or memory that other ranks can read.
     type Buffer<T: Element> = Box<dyn DerefMut<Target = [T]>>;
     type View<'a, T: Element> = &'a [T];
@@ -27,7 +40,11 @@ impl Backend for Cpu<'static> {
     type Outlet<T: Element> = Vec<T>;
 
     fn describe(&self) -> Description {
-        Description { device: "cpu", kernels: self.instruction_set().to_string(), gpu: None }
+        Description { device: "cpu", kernels: self.cpu.instruction_set().to_string(), gpu: None }
+    }
+
+    fn multiplies_pairs(&self) -> bool {
+        self.cpu.engine.isa.pairs::<F>()
     }
 
     fn own_memory(&self) -> Result<Option<u64>> {
@@ -79,8 +96,8 @@ impl Backend for Cpu<'static> {
         self.upload(from, to)
     }
 
-    fn send_samples(&mut self, _: &mut (), from: &[f32], to: &mut [f32]) -> Result<()> {
-        self.upload(from, to)
+    fn send_samples(&mut self, _: &mut (), from: &[f32], to: &mut [F]) -> Result<()> {
+        self.activate_and_round(None, from, to)
     }
 
     fn outlet<T: Element>(&mut self, len: usize) -> Result<Vec<T>> {
@@ -114,127 +131,135 @@ impl Backend for Cpu<'static> {
     }
 
     fn conv2d_workspace_bytes(&self, op: &Conv2d) -> usize {
-        self.conv2d_workspace(op) * size_of::<f32>()
+        self.cpu.conv2d_workspace(op) * size_of::<f32>()
     }
 
     fn linear_workspace_bytes(&self, op: &Linear) -> usize {
-        self.linear_workspace(op) * size_of::<f32>()
+        self.cpu.linear_workspace(op) * size_of::<f32>()
     }
 
     fn linear_update_workspace_bytes(&self, op: &LinearUpdate) -> usize {
-        self.linear_update_workspace(op) * size_of::<f32>()
+        self.cpu.linear_update_workspace(op) * size_of::<f32>()
     }
 
     fn reserve_workspace(&mut self, bytes: usize) -> Result<()> {
-        self.reserve(bytes / size_of::<f32>())
+        self.cpu.reserve(bytes / size_of::<f32>())
     }
 
     fn conv2d_forward(
         &mut self,
         op: &Conv2d,
-        x: &[f32],
+        x: &[F],
         parameters: Parameters<&[f32]>,
-        y: &mut [f32],
+        y: &mut [F],
     ) -> Result<()> {
-        Cpu::conv2d_forward(self, op, x, parameters, y)
+        self.cpu.conv2d_forward_as(op, x, parameters, y)
     }
 
     fn conv2d_input_gradient(
         &mut self,
         op: &Conv2d,
-        dy: &[f32],
+        dy: &[F],
         weight: &[f32],
-        dx: &mut [f32],
+        dx: &mut [F],
     ) -> Result<()> {
-        Cpu::conv2d_input_gradient(self, op, dy, weight, dx)
+        self.cpu.conv2d_input_gradient_as(op, dy, weight, dx)
     }
 
     fn conv2d_weight_gradient(
         &mut self,
         op: &Conv2d,
-        x: &[f32],
-        dy: &[f32],
+        x: &[F],
+        dy: &[F],
         gradients: Gradients<&mut [f32]>,
     ) -> Result<()> {
-        Cpu::conv2d_weight_gradient(self, op, x, dy, gradients)
+        self.cpu.conv2d_weight_gradient_as(op, x, dy, gradients)
     }
 
     fn linear_forward(
         &mut self,
         op: &Linear,
-        x: &[f32],
+        x: &[F],
         parameters: Parameters<&[f32]>,
-        y: &mut [f32],
+        y: &mut [F],
     ) -> Result<()> {
-        Cpu::linear_forward(self, op, x, parameters, y)
+        self.cpu.linear_forward_as(op, x, parameters, y)
     }
 
     fn linear_backward(
         &mut self,
         op: &Linear,
-        saved: Saved<&[f32]>,
-        dy: &[f32],
-        dx: Option<&mut [f32]>,
+        saved: Saved<&[F], &[f32]>,
+        dy: &[F],
+        dx: Option<&mut [F]>,
         gradients: Option<Gradients<&mut [f32]>>,
     ) -> Result<()> {
-        Cpu::linear_backward(self, op, saved, dy, dx, gradients)
+        self.cpu.linear_backward_as(op, saved, dy, dx, gradients)
     }
 
     fn linear_partial(
         &mut self,
         op: &Linear,
-        x: &[f32],
+        x: &[F],
         parameters: Parameters<&[f32]>,
         y: &mut [f32],
     ) -> Result<()> {
-        Cpu::linear_forward(self, op, x, parameters, y)
+        self.cpu.linear_forward_as(op, x, parameters, y)
     }
 
     fn linear_input_gradient(
         &mut self,
         op: &Linear,
-        dz: &[f32],
+        dz: &[F],
         weight: &[f32],
         dx: Sink<'_, Self>,
     ) -> Result<()> {
-        let product = Gemm::builder(op.batch, op.in_features, op.out_features).build()?;
-        self.gemm(&product, dz, weight, dx.into_slice())
+        match dx {
+            Sink::Finished(dx) => self.cpu.linear_input_gradient_as(op, dz, weight, dx),
+            Sink::Partial(dx) => self.cpu.linear_input_gradient_as(op, dz, weight, dx),
+        }
     }
 
     fn linear_update(
         &mut self,
         op: &LinearUpdate,
         pace: &[f64],
-        factors: Factors<&[f32]>,
+        factors: Factors<&[F]>,
         layer: Trainable<&mut [f32]>,
         dx: Option<Sink<'_, Self>>,
     ) -> Result<()> {
-        let dx = dx.map(Sink::into_slice);
-        Cpu::linear_update(self, op, pace[0] as u64, pace[1], factors, layer, dx)
+        let (cpu, step, lr) = (&mut self.cpu, pace[0] as u64, pace[1]);
+        match dx {
+            Some(Sink::Finished(dx)) => {
+                cpu.linear_update_as(op, step, lr, factors, layer, Some(dx))
+            }
+            Some(Sink::Partial(dx)) => cpu.linear_update_as(op, step, lr, factors, layer, Some(dx)),
+            None => cpu.linear_update_as::<F, F>(op, step, lr, factors, layer, None),
+        }
     }
 
-    fn activation_forward(&mut self, op: Activation, x: &[f32], y: &mut [f32]) -> Result<()> {
-        Cpu::activation_forward(self, op, x, y)
+    fn activation_forward(&mut self, op: Activation, x: &[F], y: &mut [F]) -> Result<()> {
+        self.cpu.activation_forward_as(Some(op), x, y)
     }
 
     fn activation_backward(
         &mut self,
         op: Activation,
-        x: &[f32],
-        dy: &[f32],
-        dx: &mut [f32],
+        x: &[F],
+        dy: &[F],
+        dx: &mut [F],
     ) -> Result<()> {
-        Cpu::activation_backward(self, op, x, dy, dx)
+        self.cpu.activation_backward_as(op, x, dy, dx)
     }
 
     fn activation_gradient_at_output(
         &mut self,
         op: Activation,
-        y: &[f32],
-        dy: &[f32],
-        dz: &mut [f32],
+        y: &[F],
+        dy: &[F],
+        dz: &mut [F],
     ) -> Result<()> {
-        self.engine.activation_gradient_at_output(op, y, dy, dz);
+        self.cpu.engine.activation_gradient_at_output(op, y, dy, dz);
         Ok(())
     }
 
@@ -242,44 +267,41 @@ impl Backend for Cpu<'static> {
         &mut self,
         op: Option<Activation>,
         from: &[f32],
-        to: &mut [f32],
+        to: &mut [F],
     ) -> Result<()> {
-        match op {
-            Some(op) => Cpu::activation_forward(self, op, from, to),
-            None => self.upload(from, to),
-        }
+        self.cpu.activation_forward_as(op, from, to)
     }
 
-    fn split_columns(&mut self, slices: Slices, from: &[f32], to: &mut [f32]) -> Result<()> {
+    fn split_columns(&mut self, slices: Slices, from: &[F], to: &mut [F]) -> Result<()> {
         runs(slices, from.len())
             .for_each(|[joined, split]| to[split].copy_from_slice(&from[joined]));
         Ok(())
     }
 
-    fn join_columns(&mut self, slices: Slices, from: &[f32], to: &mut [f32]) -> Result<()> {
+    fn join_columns(&mut self, slices: Slices, from: &[F], to: &mut [F]) -> Result<()> {
         runs(slices, from.len())
             .for_each(|[joined, split]| to[joined].copy_from_slice(&from[split]));
         Ok(())
     }
 
-    fn transpose(&mut self, shape: [usize; 2], from: &[f32], to: &mut [f32]) -> Result<()> {
-        self.engine.transpose(shape, from, to);
+    fn transpose(&mut self, shape: [usize; 2], from: &[F], to: &mut [F]) -> Result<()> {
+        self.cpu.engine.transpose(shape, from, to);
         Ok(())
     }
 
     fn loss(
         &mut self,
         op: &Objective,
-        outputs: &[f32],
+        outputs: &[F],
         labels: Labels<'_, Self>,
-        gradient: Option<&mut [f32]>,
+        gradient: Option<&mut [F]>,
         tally: &mut [f64],
     ) -> Result<()> {
         let targets = match labels {
             Labels::Classes(classes) => Targets::Classes(classes),
             Labels::Values(values) => Targets::Values(values),
         };
-        let score = Cpu::loss(self, op, outputs, targets, gradient)?;
+        let score = self.cpu.loss_as(op, outputs, targets, gradient)?;
         tally[0] += score.loss;
         tally[1] += score.correct;
         Ok(())
@@ -293,14 +315,7 @@ impl Backend for Cpu<'static> {
         gradients: &[f32],
         state: &mut [f32],
     ) -> Result<()> {
-        Cpu::update(self, op, pace[0] as u64, pace[1], weights, gradients, state)
-    }
-}
-
-impl<'a> Sink<'a, Cpu<'static>> {
-    fn into_slice(self) -> &'a mut [f32] {
-        let (Self::Finished(slice) | Self::Partial(slice)) = self;
-        slice
+        self.cpu.update(op, pace[0] as u64, pace[1], weights, gradients, state)
     }
 }
 

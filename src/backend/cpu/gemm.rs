@@ -5,6 +5,7 @@ use super::{Cpu, Engine, gemm_thin};
 use crate::Result;
 use crate::backend::checks;
 use crate::ops::Gemm;
+use crate::tensor::Float;
 
 impl Cpu<'_> {
     /// Multiplies matrices. A slice may be longer than its matrices, as a view into a larger one is.
@@ -19,6 +20,16 @@ impl Cpu<'_> {
     /// # Ok::<(), gradwire::Error>(())
     /// ```
     pub fn gemm(&mut self, op: &Gemm, a: &[f32], b: &[f32], c: &mut [f32]) -> Result<()> {
+        self.gemm_as(op, a, b, c)
+    }
+
+    pub(crate) fn gemm_as<T: Float>(
+        &mut self,
+        op: &Gemm,
+        a: &[T],
+        b: &[T],
+        c: &mut [T],
+    ) -> Result<()> {
         checks::gemm(op, [a.len(), b.len(), c.len()])?;
         let (engine, scratch, _) = self.prepare(0)?;
         let product = Product {
@@ -61,7 +72,11 @@ impl Engine {
     /// # Safety
     ///
     /// As for [`Product::run`].
-    pub unsafe fn multiply(&self, product: &Product, scratch: &mut [f32]) {
+    pub unsafe fn multiply(
+        &self,
+        product: &Product<impl Float, impl Float, impl Float>,
+        scratch: &mut [f32],
+    ) {
         // SAFETY: passed on to the caller.
         unsafe {
             match gemm_thin::Path::of(product) {

@@ -8,9 +8,11 @@ use std::ops::Range;
 use super::Engine;
 use super::isa::Kernel;
 use super::pool::{Shared, blocks, share};
-use super::product::{Epilogue, Lhs, Product, Rhs, Rows, SCRATCH_LEN};
-use super::transpose::zero_rows;
-use super::vector::{MAX_LANES, Vector, prefetch, unroll};
+use super::product::{Epilogue, Lhs, Outlet, Output, Product, Rhs, Rows, SCRATCH_LEN};
+use super::source::{Source, is_narrow};
+use super::transpose::{copy_rows, zero_rows};
+use super::vector::{MAX_LANES, Vector, unroll};
+use crate::tensor::Float;
 
 /// The most rows for which each kind is faster than the blocked product.
 const MAX_DOTS: usize = 16;
@@ -20,6 +22,12 @@ const MAX_SWAPPED_DOTS: usize = 8;
 const MIN_RUN: usize = 32;
 /// The depth of a block of dot products: its rows of A stay in the level-2 cache.
 const DOT_DEPTH: usize = 8192;
+/// Between those rows if they are copied: an odd number of cache lines.
+const DOT_STRIDE: usize = DOT_DEPTH + MAX_LANES;
+/// The scratch that the kernels use, after which the sums for a narrow C wait to be rounded.
+const OWN_LEN: usize = MAX_DOTS * DOT_STRIDE;
+/// As many of those as stay in the level-2 cache.
+const WAITING_LEN: usize = 32 << 10;
 /// The rows of A that one pass over a few columns of B serves, as many as AVX2's registers allow.
 const DOT_ROWS: usize = 4;
 /// The sums that stay in the level-2 cache while B's rows are added to them.
@@ -56,7 +64,7 @@ enum Kind {
 
 impl Path {
     /// The thin path for this product, if it has one.
-    pub fn of(product: &Product) -> Option<Self> {
+    pub fn of(product: &Product<impl Float, impl Float, impl Float>) -> Option<Self> {
         let Product { m, n, k, .. } = *product;
         let Rows::Strided(c_stride) = product.c.rows else { return None };
         let a = match product.a.form {
@@ -90,9 +98,13 @@ impl Path {
     /// # Safety
     ///
     /// This path came from this product, and the conditions of [`Product::run`] hold.
-    pub unsafe fn run(self, engine: &Engine, product: &Product, scratch: &mut [f32]) {
-        let swapped = self.kind == Kind::SwappedDots;
-        let (m, n) = if swapped { (product.n, product.m) } else { (product.m, product.n) };
+    pub unsafe fn run<T: Float, W: Float, U: Float>(
+        self,
+        engine: &Engine,
+        product: &Product<T, W, U>,
+        scratch: &mut [f32],
+    ) {
+        let n = if self.kind == Kind::SwappedDots { product.m } else { product.n };
         let parts = engine.stream_parts(product.batch.saturating_mul(n * product.k));
         let by_item = product.batch >= parts;
         let scratch = Shared(scratch[..parts * SCRATCH_LEN].as_mut_ptr());
@@ -102,31 +114,75 @@ impl Path {
             } else {
                 (0..product.batch, share(n, MAX_LANES, parts, part))
             };
-            for item in items {
-                let one = product.item(item);
-                let (a, b) =
-                    if swapped { (one.b.data, one.a.data) } else { (one.a.data, one.b.data) };
-                let (c, k, epilogue) = (one.c.data, one.k, one.epilogue);
-                let task = Task { path: self, a, b, c, m, k, columns: columns.clone(), epilogue };
-                // SAFETY: the task's items and columns are the product's, and this thread's alone.
+            let scratch = scratch.get().wrapping_add(part * SCRATCH_LEN);
+            for one in items.map(|item| product.item(item)) {
+                // SAFETY: the items and columns are the product's, and this thread's alone.
                 unsafe {
-                    let scratch = scratch.get().add(part * SCRATCH_LEN);
-                    match self.kind {
-                        Kind::Sums => engine.isa.run(Sums { task: &task, sums: scratch }),
-                        _ => task.dots(engine, scratch),
+                    if let Some(c) = one.c.wide() {
+                        self.run_columns(engine, &one, c.data, columns.clone(), scratch);
+                    } else if const { is_narrow::<U>() } {
+                        self.round_columns(engine, one, columns.clone(), scratch);
                     }
                 }
             }
         });
     }
+
+    /// Computes some columns of one product in scratch, and then rounds them.
+    unsafe fn round_columns<T: Float, W: Float, U: Float>(
+        self,
+        engine: &Engine,
+        mut product: Product<T, W, U>,
+        columns: Range<usize>,
+        scratch: *mut f32,
+    ) {
+        const { assert!(OWN_LEN + WAITING_LEN <= SCRATCH_LEN) };
+        let (swapped, outlet) = (self.kind == Kind::SwappedDots, product.rounding(engine));
+        let (m, sums) =
+            (if swapped { product.n } else { product.m }, scratch.wrapping_add(OWN_LEN));
+        product.epilogue.beta = 0.0;
+        for block in blocks(columns, WAITING_LEN / m / MAX_LANES * MAX_LANES) {
+            let (rows, columns, c) = match swapped {
+                true => (block.clone(), 0..m, [1, m]),
+                false => (0..m, block.clone(), [block.len(), 1]),
+            };
+            let first = Output::tight(sums, &rows, &columns).data;
+            // SAFETY: the block is the caller's, and its sums fit the scratch.
+            unsafe {
+                Self { c, ..self }.run_columns(engine, &product, first, block, scratch);
+                outlet.take(rows, columns, sums);
+            }
+        }
+    }
+
+    /// Computes some columns of one product in `c`, which has this path's strides.
+    unsafe fn run_columns<T: Float, W: Float, U: Float>(
+        self,
+        engine: &Engine,
+        product: &Product<T, W, U>,
+        c: *mut f32,
+        columns: Range<usize>,
+        scratch: *mut f32,
+    ) {
+        let Product { m, n, k, epilogue, .. } = *product;
+        let (a, b) = (Source::exact(product.a.data), Source::<W, T>::new(product.b.data));
+        let task = Task { path: self, a, b, c, m, k, columns, epilogue };
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match self.kind {
+                Kind::Sums => engine.isa.run(Sums { task: &task, sums: scratch }),
+                Kind::Dots => task.dots(engine, scratch),
+                Kind::SwappedDots => Task { m: n, ..task.with(b, a) }.dots(engine, scratch),
+            }
+        }
+    }
 }
 
 /// One thread's columns of one product.
-#[derive(Clone)]
-struct Task {
+struct Task<A, B> {
     path: Path,
-    a: *const f32,
-    b: *const f32,
+    a: A,
+    b: B,
     c: *mut f32,
     m: usize,
     k: usize,
@@ -134,26 +190,27 @@ struct Task {
     epilogue: Epilogue,
 }
 
-impl Task {
+impl<A, B> Task<A, B> {
+    /// The same on other operands.
+    fn with<X, Y>(&self, a: X, b: Y) -> Task<X, Y> {
+        let Self { path, c, m, k, epilogue, .. } = *self;
+        Task { path, a, b, c, m, k, columns: self.columns.clone(), epilogue }
+    }
+}
+
+impl<A: Float, W: Float, T: Float> Task<Source<A, T>, Source<W, T>> {
     unsafe fn dots(&self, engine: &Engine, scratch: *mut f32) {
-        const { assert!(MAX_DOTS * DOT_DEPTH <= SCRATCH_LEN) };
-        let [row_stride, depth_stride] = self.path.a;
         for depths in blocks(0..self.k, DOT_DEPTH) {
-            let mut block = self.clone();
+            let a = self.a.add(depths.start * self.path.a[1]);
+            let mut block = self.with(a.address().cast::<f32>(), self.b.add(depths.start));
             block.k = depths.len();
             block.epilogue = self.epilogue.stage(depths.start == 0, depths.end == self.k);
             // SAFETY: the block is inside A and B, and a gathered one fits the scratch.
             unsafe {
-                block.a = self.a.add(depths.start * depth_stride);
-                block.b = self.b.add(depths.start);
-                if depth_stride != 1 {
-                    for depth in 0..block.k {
-                        for row in 0..self.m {
-                            *scratch.add(row * DOT_DEPTH + depth) =
-                                *block.a.add(row * row_stride + depth * depth_stride);
-                        }
-                    }
-                    (block.a, block.path.a) = (scratch, [DOT_DEPTH, 1]);
+                if is_narrow::<T>() || self.path.a[1] != 1 {
+                    let (strides, shape) = (self.path.a, [self.m, block.k]);
+                    engine.isa.run(Gather { a, strides, shape, to: scratch });
+                    (block.a, block.path.a) = (scratch, [DOT_STRIDE, 1]);
                 }
                 engine.isa.run(Dots(&block));
             }
@@ -161,10 +218,39 @@ impl Task {
     }
 }
 
-/// A block of dot products, whose rows of A are consecutive in memory.
-struct Dots<'a>(&'a Task);
+/// Copies a block of A, so that its rows are consecutive `f32`s.
+struct Gather<A, T> {
+    a: Source<A, T>,
+    strides: [usize; 2],
+    shape: [usize; 2],
+    to: *mut f32,
+}
 
-impl Kernel for Dots<'_> {
+impl<A: Float, T: Float> Kernel for Gather<A, T> {
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) {
+        let Self { a, strides: [row_stride, depth_stride], shape: [m, k], to } = self;
+        // SAFETY: the caller promises the block, and room for it.
+        unsafe {
+            if depth_stride == 1 {
+                return copy_rows::<V>((a, row_stride), (to, DOT_STRIDE), m, k);
+            }
+            for depth in 0..k {
+                for row in 0..m {
+                    *to.add(row * DOT_STRIDE + depth) =
+                        a.add(row * row_stride + depth * depth_stride).get();
+                }
+            }
+        }
+    }
+}
+
+/// A block of dot products, whose rows of A are consecutive in memory.
+struct Dots<'a, W, T>(&'a Task<*const f32, Source<W, T>>);
+
+impl<W: Float, T: Float> Kernel for Dots<'_, W, T> {
     type Output = ();
 
     #[inline(always)]
@@ -181,7 +267,7 @@ impl Kernel for Dots<'_> {
     }
 }
 
-impl Dots<'_> {
+impl<W: Float, T: Float> Dots<'_, W, T> {
     #[inline(always)]
     unsafe fn all<V: Vector, const COLUMNS: usize>(&self) {
         for columns in blocks(self.0.columns.clone(), COLUMNS) {
@@ -241,7 +327,7 @@ impl Dots<'_> {
 unsafe fn add_products<V: Vector, const ROWS: usize, const COLUMNS: usize>(
     sums: &mut [[V; COLUMNS]; ROWS],
     a: [*const f32; ROWS],
-    b: [*const f32; COLUMNS],
+    b: [Source<impl Float, impl Float>; COLUMNS],
     depth: usize,
     lanes: usize,
 ) {
@@ -249,8 +335,8 @@ unsafe fn add_products<V: Vector, const ROWS: usize, const COLUMNS: usize>(
     unsafe {
         let mut b_values = [V::splat(0.0); COLUMNS];
         unroll!(column < COLUMNS, 4 => {
-            prefetch(b[column].wrapping_add(depth + AHEAD));
-            b_values[column] = V::load_up_to(b[column].add(depth), lanes);
+            b[column].add(depth + AHEAD).prefetch();
+            b_values[column] = b[column].add(depth).load(lanes);
         });
         unroll!(row < ROWS, 4 => {
             let a_values = V::load_up_to(a[row].add(depth), lanes);
@@ -262,18 +348,18 @@ unsafe fn add_products<V: Vector, const ROWS: usize, const COLUMNS: usize>(
 }
 
 /// Rows of C as weighted sums of B's rows.
-struct Sums<'a> {
-    task: &'a Task,
+struct Sums<'a, W, T> {
+    task: &'a Task<Source<T>, Source<W, T>>,
     /// Scratch for a block of columns, in rows of `width()`.
     sums: *mut f32,
 }
 
-impl Kernel for Sums<'_> {
+impl<W: Float, T: Float> Kernel for Sums<'_, W, T> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        const { assert!(SUM_BLOCK_LEN + MAX_SUMS * MAX_LANES <= SCRATCH_LEN) };
+        const { assert!(SUM_BLOCK_LEN + MAX_SUMS * MAX_LANES <= OWN_LEN) };
         let Task { path, c, m, k, epilogue, .. } = *self.task;
         for columns in blocks(self.task.columns.clone(), self.width()) {
             for depths in blocks(0..k, SUM_DEPTH) {
@@ -310,7 +396,7 @@ impl Kernel for Sums<'_> {
     }
 }
 
-impl Sums<'_> {
+impl<W: Float, T: Float> Sums<'_, W, T> {
     /// An odd number of cache lines, so that the rows spread over the cache's sets.
     #[inline(always)]
     fn width(&self) -> usize {
@@ -320,21 +406,21 @@ impl Sums<'_> {
     /// Adds `DEPTH` rows of B, from `first` on, to every row of sums.
     #[inline(always)]
     unsafe fn add<V: Vector, const DEPTH: usize>(&self, first: usize, columns: Range<usize>) {
-        let (Task { path, a, b, m, .. }, width) = (self.task.clone(), self.width());
+        let (&Task { path, a, b, m, .. }, width) = (self.task, self.width());
         // SAFETY: the caller promises these rows and columns, and rows of sums are whole vectors.
         unsafe {
             let mut weights = [[0.0; DEPTH]; MAX_SUMS];
             for (row, weights) in weights[..m].iter_mut().enumerate() {
                 for (depth, weight) in (first..).zip(weights) {
-                    *weight = *a.add(row * path.a[0] + depth * path.a[1]);
+                    *weight = a.add(row * path.a[0] + depth * path.a[1]).get();
                 }
             }
             for lanes in blocks(columns.clone(), V::LANES) {
                 let mut b_rows = [V::splat(0.0); DEPTH];
                 unroll!(depth < DEPTH, 16 => {
                     let from = b.add((first + depth) * path.b + lanes.start);
-                    prefetch(from.wrapping_add(AHEAD));
-                    b_rows[depth] = V::load_up_to(from, lanes.len());
+                    from.add(AHEAD).prefetch();
+                    b_rows[depth] = from.load(lanes.len());
                 });
                 for (row, weights) in weights[..m].iter().enumerate() {
                     let place = self.sums.add(row * width + lanes.start - columns.start);

@@ -6,6 +6,7 @@ use std::str::FromStr;
 #[cfg(target_arch = "x86_64")]
 use super::vector::{Avx2, Avx512};
 use super::vector::{Portable, Vector};
+use crate::tensor::{DType, Float};
 use crate::{Error, Result};
 
 /// A family of CPU kernels, from the narrowest to the widest.
@@ -16,7 +17,7 @@ pub enum InstructionSet {
     Portable,
     /// AVX2 with FMA.
     Avx2,
-    /// AVX-512F.
+    /// AVX-512F, and for `bf16` products AVX-512 BF16 where the processor has it.
     Avx512,
 }
 
@@ -74,6 +75,8 @@ pub trait Kernel {
 #[derive(Clone, Copy, Debug)]
 pub struct Isa {
     set: InstructionSet,
+    /// Whether it multiplies pairs of `bf16`s, with AVX-512 BF16.
+    pairs: bool,
     /// Runs the set's tile shapes over plain vectors, so that any processor can test them.
     #[cfg(test)]
     emulated: bool,
@@ -81,8 +84,10 @@ pub struct Isa {
 
 impl Isa {
     pub fn at_most(cap: InstructionSet) -> Self {
+        let set = cap.min(InstructionSet::native());
         Self {
-            set: cap.min(InstructionSet::native()),
+            set,
+            pairs: set == InstructionSet::Avx512 && has_avx512_bf16(),
             #[cfg(test)]
             emulated: false,
         }
@@ -90,7 +95,12 @@ impl Isa {
 
     #[cfg(test)]
     pub fn emulating(set: InstructionSet) -> Self {
-        Self { set, emulated: true }
+        Self { set, pairs: false, emulated: true }
+    }
+
+    #[cfg(test)]
+    pub fn emulating_pairs() -> Self {
+        Self { pairs: true, ..Self::emulating(InstructionSet::Avx512) }
     }
 
     #[cfg(test)]
@@ -100,6 +110,12 @@ impl Isa {
 
     pub fn set(self) -> InstructionSet {
         self.set
+    }
+
+    /// Whether products of `T`s take two steps of depth in each lane.
+    #[inline(always)]
+    pub fn pairs<T: Float>(self) -> bool {
+        T::DTYPE == DType::Bf16 && self.pairs
     }
 
     /// # Safety
@@ -125,6 +141,31 @@ impl Isa {
                 _ => run_plain::<Portable, K>(kernel),
             }
         }
+    }
+
+    /// Runs a kernel that uses pairs.
+    ///
+    /// # Safety
+    ///
+    /// This set [has them](Self::pairs), and the kernel's own conditions hold.
+    #[inline(always)]
+    pub unsafe fn run_paired<K: Kernel>(self, kernel: K) -> K::Output {
+        #[cfg(test)]
+        if self.emulated {
+            // SAFETY: plain vectors need no instruction set.
+            return unsafe { run_plain::<super::vector::Plain<16, 4>, K>(kernel) };
+        }
+        // SAFETY: as the caller promises.
+        unsafe { run_avx512_bf16(kernel) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run_paired`] with `PAIRS`, and otherwise as for [`Self::run`].
+    #[inline(always)]
+    pub unsafe fn run_either<const PAIRS: bool, K: Kernel>(self, kernel: K) -> K::Output {
+        // SAFETY: as the caller promises.
+        unsafe { if const { PAIRS } { self.run_paired(kernel) } else { self.run(kernel) } }
     }
 
     /// Compiles an ordinary loop for this set. The closure must be `#[inline(always)]`.
@@ -160,6 +201,25 @@ impl Isa {
         // SAFETY: this kernel only reads constants.
         unsafe { self.run(Widths) }
     }
+}
+
+fn has_avx512_bf16() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("avx512bw");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512bf16,avx512bw,avx512f,avx2,fma")]
+unsafe fn run_avx512_bf16<K: Kernel>(kernel: K) -> K::Output {
+    // SAFETY: passed on to the caller.
+    unsafe { kernel.run::<Avx512>() }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+unsafe fn run_avx512_bf16<K: Kernel>(_: K) -> K::Output {
+    unreachable!("only x86-64 has pairs")
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -1,18 +1,19 @@
 //! The CPU's [`Layers`].
 
-use super::Cpu;
+use super::Processor;
 use crate::Result;
 use crate::backend::{Layers, NormalizedOn};
 use crate::ops::{Activation, BatchNorm, Gradients, Pool2d};
+use crate::tensor::Float;
 
-impl Layers for Cpu<'static> {
+impl<F: Float> Layers for Processor<F> {
     fn batch_norm_moments(
         &mut self,
         op: &BatchNorm,
         x: &[Self::Float],
         moments: &mut [f64],
     ) -> Result<()> {
-        Cpu::batch_norm_moments(self, op, x, moments)
+        self.cpu.batch_norm_moments(op, x, moments)
     }
 
     fn batch_norm_statistics(
@@ -22,7 +23,7 @@ impl Layers for Cpu<'static> {
         running: Option<&mut [f32]>,
         statistics: &mut [f32],
     ) -> Result<()> {
-        Cpu::batch_norm_statistics(self, op, moments, running, statistics)
+        self.cpu.batch_norm_statistics(op, moments, running, statistics)
     }
 
     fn batch_norm_local_statistics(
@@ -32,7 +33,7 @@ impl Layers for Cpu<'static> {
         running: Option<&mut [f32]>,
         statistics: &mut [f32],
     ) -> Result<()> {
-        Cpu::batch_norm_local_statistics(self, op, x, running, statistics)
+        self.cpu.batch_norm_local_statistics(op, x, running, statistics)
     }
 
     fn batch_norm_running_statistics(
@@ -41,7 +42,7 @@ impl Layers for Cpu<'static> {
         running: &[f32],
         statistics: &mut [f32],
     ) -> Result<()> {
-        Cpu::batch_norm_running_statistics(self, op, running, statistics)
+        self.cpu.batch_norm_running_statistics(op, running, statistics)
     }
 
     fn batch_norm_forward(
@@ -51,7 +52,7 @@ impl Layers for Cpu<'static> {
         addend: Option<&[Self::Float]>,
         y: &mut [Self::Float],
     ) -> Result<()> {
-        Cpu::batch_norm_forward(self, op, input, addend, y)
+        self.cpu.batch_norm_forward(op, input, addend, y)
     }
 
     fn batch_norm_sums(
@@ -62,7 +63,7 @@ impl Layers for Cpu<'static> {
         sums: &mut [f32],
         gradients: Option<Gradients<&mut [f32]>>,
     ) -> Result<()> {
-        Cpu::batch_norm_sums(self, op, input, dy, sums, gradients)
+        self.cpu.batch_norm_sums(op, input, dy, sums, gradients)
     }
 
     fn batch_norm_backward(
@@ -74,7 +75,7 @@ impl Layers for Cpu<'static> {
         dx: Option<&mut [Self::Float]>,
         d_addend: Option<&mut [Self::Float]>,
     ) -> Result<()> {
-        Cpu::batch_norm_backward(self, op, input, dy, sums, dx, d_addend)
+        self.cpu.batch_norm_backward(op, input, dy, sums, dx, d_addend)
     }
 
     fn pool2d_forward(
@@ -83,7 +84,7 @@ impl Layers for Cpu<'static> {
         x: &[Self::Float],
         y: &mut [Self::Float],
     ) -> Result<()> {
-        Cpu::pool2d_forward(self, op, x, y)
+        self.cpu.pool2d_forward(op, x, y)
     }
 
     fn pool2d_backward(
@@ -93,7 +94,7 @@ impl Layers for Cpu<'static> {
         dy: &[Self::Float],
         dx: &mut [Self::Float],
     ) -> Result<()> {
-        Cpu::pool2d_backward(self, op, x, dy, dx)
+        self.cpu.pool2d_backward(op, x, dy, dx)
     }
 
     fn add(
@@ -103,10 +104,10 @@ impl Layers for Cpu<'static> {
         b: &[Self::Float],
         y: &mut [Self::Float],
     ) -> Result<()> {
-        Cpu::add(self, activation, a, b, y)
+        self.cpu.add(activation, a, b, y)
     }
 
     fn add_to(&mut self, from: &[Self::Float], to: &mut [Self::Float]) -> Result<()> {
-        Cpu::add_to(self, from, to)
+        self.cpu.add_to(from, to)
     }
 }

@@ -4,10 +4,12 @@
 //! Backward forms `dZ = dY · activation′` once, and then `dX = dZ · W` and `dW = dZᵀ · X`.
 
 use super::product::{Epilogue, Lhs, Operand, Output, Product, Rectifier, Rhs, Rows};
+use super::source::{is_narrow, room_for};
 use super::{Cpu, Engine};
 use crate::Result;
-use crate::backend::checks;
+use crate::backend::checks::{self, Count};
 use crate::ops::{Activation, Gradients, Linear, Parameters, Saved};
+use crate::tensor::Float;
 
 impl Cpu<'_> {
     /// Applies a linear layer and its activation.
@@ -36,9 +38,27 @@ impl Cpu<'_> {
         parameters: Parameters<&[f32]>,
         y: &mut [f32],
     ) -> Result<()> {
-        checks::linear("linear_forward", op, Saved { x, parameters, y: &*y })?;
-        let (engine, scratch, _) = self.prepare(0)?;
-        forward(engine, scratch, op, (x, parameters), y);
+        self.linear_forward_as(op, x, parameters, y)
+    }
+
+    pub(crate) fn linear_forward_as<T: Float, U: Float>(
+        &mut self,
+        op: &Linear,
+        x: &[T],
+        parameters: Parameters<&[f32]>,
+        y: &mut [U],
+    ) -> Result<()> {
+        let (x_len, y_len) = (Count(x.len()), Count(y.len()));
+        checks::linear("linear_forward", op, Saved { x: x_len, parameters, y: y_len })?;
+        // Sigmoid is not fused, and its input must not be rounded.
+        if const { is_narrow::<U>() } && op.activation == Some(Activation::Sigmoid) {
+            let (engine, scratch, z) = self.prepare(y.len())?;
+            forward(engine, scratch, &Linear { activation: None, ..*op }, (x, parameters), z);
+            engine.activate(op.activation, z, y);
+        } else {
+            let (engine, scratch, _) = self.prepare(0)?;
+            forward(engine, scratch, op, (x, parameters), y);
+        }
         Ok(())
     }
 
@@ -53,6 +73,17 @@ impl Cpu<'_> {
         dx: Option<&mut [f32]>,
         gradients: Option<Gradients<&mut [f32]>>,
     ) -> Result<()> {
+        self.linear_backward_as(op, saved, dy, dx, gradients)
+    }
+
+    pub(crate) fn linear_backward_as<T: Float>(
+        &mut self,
+        op: &Linear,
+        saved: Saved<&[T], &[f32]>,
+        dy: &[T],
+        dx: Option<&mut [T]>,
+        gradients: Option<Gradients<&mut [f32]>>,
+    ) -> Result<()> {
         let Saved { x, parameters, y } = saved;
         let Linear { batch, in_features: ins, out_features: outs, activation } = *op;
         checks::linear_backward(op, saved, dy, dx.as_ref(), gradients.as_ref())?;
@@ -61,11 +92,13 @@ impl Cpu<'_> {
         let dz = match activation {
             None => dy,
             Some(activation) if activation.output_tells_gradient() => {
-                engine.activation_gradient_at_output(activation, y, dy, extra);
-                extra
+                let dz = room_for(extra, y.len());
+                engine.activation_gradient_at_output(activation, y, dy, dz);
+                dz
             }
             Some(activation) => {
                 let (z, dz) = extra.split_at_mut(y.len());
+                let dz = room_for(dz, y.len());
                 forward(engine, scratch, &Linear { activation: None, ..*op }, (x, parameters), z);
                 engine.activation_gradient(activation, z, dy, dz);
                 dz
@@ -89,6 +122,24 @@ impl Cpu<'_> {
         Ok(())
     }
 
+    /// `dx = dz · weight`, whatever the layer's activation.
+    pub(crate) fn linear_input_gradient_as(
+        &mut self,
+        op: &Linear,
+        dz: &[impl Float],
+        weight: &[f32],
+        dx: &mut [impl Float],
+    ) -> Result<()> {
+        let (x, parameters, y) = (Count(dx.len()), Parameters::new(weight), Count(dz.len()));
+        checks::linear("linear_input_gradient", op, Saved { x, parameters, y })?;
+        let Linear { batch, in_features: ins, out_features: outs, .. } = *op;
+        let (engine, scratch, _) = self.prepare(0)?;
+        let (a, b) = ((dz, Lhs::Rows(outs)), (weight, Rhs::Rows(ins)));
+        // SAFETY: dZ is [batch, outs], W is [outs, ins] and dX is [batch, ins], as checked.
+        unsafe { engine.multiply(&product([batch, ins, outs], a, b, dx), scratch) };
+        Ok(())
+    }
+
     /// The workspace that either pass of this layer needs, in elements.
     pub fn linear_workspace(&self, op: &Linear) -> usize {
         self.workspace_len(backward_len(op))
@@ -106,8 +157,8 @@ fn forward(
     engine: &Engine,
     scratch: &mut [f32],
     op: &Linear,
-    (x, Parameters { weight, bias }): (&[f32], Parameters<&[f32]>),
-    y: &mut [f32],
+    (x, Parameters { weight, bias }): (&[impl Float], Parameters<&[f32]>),
+    y: &mut [impl Float],
 ) {
     let Linear { batch, in_features: ins, out_features: outs, activation } = *op;
     let mut product =
@@ -122,12 +173,12 @@ fn forward(
 }
 
 /// One plain product into a tightly packed C.
-pub fn product(
+pub fn product<T: Float, W: Float, U: Float>(
     [m, n, k]: [usize; 3],
-    a: (&[f32], Lhs),
-    b: (&[f32], Rhs),
-    c: &mut [f32],
-) -> Product {
+    a: (&[T], Lhs),
+    b: (&[W], Rhs),
+    c: &mut [U],
+) -> Product<T, W, U> {
     Product {
         batch: 1,
         m,

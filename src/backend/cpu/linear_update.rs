@@ -6,7 +6,7 @@
 
 use super::column_sums::BAND;
 use super::linear::product;
-use super::linear_update_thin::Pass;
+use super::linear_update_thin::{self, Pass};
 use super::optimizer::{AHEAD, Step, Sweep, Target};
 use super::pool::{blocks, share};
 use super::product::{Lhs, Rhs};
@@ -15,6 +15,7 @@ use super::{Cpu, Engine};
 use crate::Result;
 use crate::backend::checks;
 use crate::ops::{Factors, LinearUpdate, Trainable};
+use crate::tensor::Float;
 
 impl Cpu<'_> {
     /// A linear layer's backward pass and its update at once, with no weight gradient in memory.
@@ -42,6 +43,18 @@ impl Cpu<'_> {
         layer: Trainable<&mut [f32]>,
         dx: Option<&mut [f32]>,
     ) -> Result<()> {
+        self.linear_update_as(op, step, lr, factors, layer, dx)
+    }
+
+    pub(crate) fn linear_update_as<T: Float, U: Float>(
+        &mut self,
+        op: &LinearUpdate,
+        step: u64,
+        lr: f64,
+        factors: Factors<&[T]>,
+        layer: Trainable<&mut [f32]>,
+        dx: Option<&mut [U]>,
+    ) -> Result<()> {
         checks::linear_update(op, factors, &layer, dx.as_ref().map(|dx| dx.len()))?;
         let step = Step::new("linear_update", &op.optimizer, step, lr)?;
         let LinearUpdate { rows, in_features: ins, out_features: outs, .. } = *op;
@@ -49,10 +62,10 @@ impl Cpu<'_> {
         let dx = dx.unwrap_or_default();
         let (engine, scratch, _) = self.prepare(0)?;
 
-        if Pass::suits(op) {
+        if linear_update_thin::suits(op) {
             let target = Target::new(step, weight, state);
             // SAFETY: every slice has the length that `op` gives it, as checked.
-            unsafe { Pass::new(op, factors, target, dx).run(engine, scratch) };
+            unsafe { Pass::new(op, factors, target, dx.len()).run(engine, dx, scratch) };
         } else {
             let (a, b) = ((&dz[op.dx_first * outs..], Lhs::Rows(outs)), (&*weight, Rhs::Rows(ins)));
             // SAFETY: dZ has dX's rows, which may be none, and W is [outs, ins], as checked.
@@ -81,7 +94,7 @@ impl Cpu<'_> {
 /// # Safety
 ///
 /// The target has `outs` weights.
-unsafe fn update_bias(engine: &Engine, dz: &[f32], outs: usize, target: &Target) {
+unsafe fn update_bias(engine: &Engine, dz: &[impl Float], outs: usize, target: &Target) {
     let parts = engine.stream_parts(dz.len() + 2 * outs).min(outs.div_ceil(MAX_LANES));
     engine.pool.run(parts, &|part| {
         let [mut total, mut block] = [[0.0; BAND]; 2];

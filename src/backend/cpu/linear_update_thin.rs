@@ -13,10 +13,12 @@ use super::column_sums::add_to;
 use super::isa::{Isa, Kernel};
 use super::optimizer::{AHEAD, Sweep, Target};
 use super::pool::{Shared, blocks, divisors, share};
-use super::product::{SCRATCH_LEN, even_block};
+use super::product::{Outlet, Output, Rounding, Rows, SCRATCH_LEN, even_block};
+use super::source::{Source, is_narrow};
 use super::transpose::{copy_rows, zero_rows};
 use super::vector::{MAX_LANES, Vector, prefetch, unroll};
 use crate::ops::{Factors, LinearUpdate};
+use crate::tensor::Float;
 
 /// With more rows than this, the blocked product's better use of registers outweighs its second pass.
 const MAX_ROWS: usize = 16;
@@ -44,38 +46,36 @@ const MIN_BAND: usize = 1024;
 const MAX_PARTIAL_LEN: usize = SCRATCH_LEN - OWN_LEN;
 
 /// The whole layer's work.
-pub struct Pass<'a> {
+pub struct Pass<'a, T> {
     rows: usize,
     ins: usize,
     outs: usize,
-    factors: Factors<&'a [f32]>,
+    factors: Factors<&'a [T]>,
     target: Target,
-    dx: Shared,
     /// The rows of the factors that dX has.
     dx_rows: Range<usize>,
 }
 
-impl<'a> Pass<'a> {
-    pub fn suits(op: &LinearUpdate) -> bool {
-        op.rows <= MAX_ROWS && op.in_features >= MIN_COLUMNS
-    }
+pub fn suits(op: &LinearUpdate) -> bool {
+    op.rows <= MAX_ROWS && op.in_features >= MIN_COLUMNS
+}
 
-    /// `dx` is empty if it is not wanted.
+impl<'a, T: Float> Pass<'a, T> {
+    /// `dx_len` is 0 if dX is not wanted.
     pub fn new(
         op: &LinearUpdate,
-        factors: Factors<&'a [f32]>,
+        factors: Factors<&'a [T]>,
         target: Target,
-        dx: &'a mut [f32],
+        dx_len: usize,
     ) -> Self {
         let LinearUpdate { rows, in_features: ins, out_features: outs, dx_first, .. } = *op;
-        let dx_rows = dx_first..dx_first + dx.len() / ins;
-        Self { rows, ins, outs, factors, target, dx: Shared(dx.as_mut_ptr()), dx_rows }
+        Self { rows, ins, outs, factors, target, dx_rows: dx_first..dx_first + dx_len / ins }
     }
 
     /// # Safety
     ///
-    /// This pass [suits](Self::suits) the operation, and everything has the length that it says.
-    pub unsafe fn run(&self, engine: &Engine, scratch: &mut [f32]) {
+    /// This pass [`suits`] the operation, and everything has the length that it says.
+    pub unsafe fn run<U: Float>(&self, engine: &Engine, dx: &mut [U], scratch: &mut [f32]) {
         let Self { ins, outs, .. } = *self;
         let parts = engine.stream_parts((ins * outs).saturating_mul(2 + self.rows / 4));
         let band = |bands: usize| share(ins, UNIT, bands, 0).len();
@@ -92,40 +92,57 @@ impl<'a> Pass<'a> {
         let scratch = Shared(scratch[..parts * SCRATCH_LEN].as_mut_ptr());
         let own_scratch = |part: usize| scratch.get().wrapping_add(part * SCRATCH_LEN);
         let columns = |part: usize| share(ins, UNIT, parts / layers, part / layers);
-        // A box's first layer sums into dX itself, and each other one into its scratch.
-        let dx = |part: usize| match part % layers {
-            0 => (self.dx.get().wrapping_add(columns(part).start), ins),
-            _ => (own_scratch(part).wrapping_add(OWN_LEN), columns(part).len()),
+        let result = Shared(dx.as_mut_ptr());
+        // A box's first layer sums into dX itself, if that is `f32`, and each other into its scratch.
+        let dx = |part: usize, columns: &Range<usize>| match part % layers {
+            0 if !is_narrow::<U>() => (result.get().wrapping_add(columns.start).cast::<f32>(), ins),
+            _ => (own_scratch(part).wrapping_add(OWN_LEN), columns.len()),
+        };
+        let round = |rows: Range<usize>, columns: Range<usize>, sums: *const f32| {
+            if const { is_narrow::<U>() } {
+                let c = Output { data: result.get(), batch_stride: 0, rows: Rows::Strided(ins) };
+                // SAFETY: both uses below give finished sums, for a piece of dX that is the thread's.
+                unsafe { Rounding { isa: engine.isa, c, beta: 0.0 }.take(rows, columns, sums) };
+            }
         };
         let width = (BLOCK_LEN / (self.rows + self.dx_rows.len()).max(1) / UNIT) * UNIT;
         let width = if self.target.is_crowded { width.min(CROWDED_WIDTH) } else { width };
         engine.pool.run(parts, &|part| {
-            let (all, (dx, dx_stride)) = (columns(part), dx(part));
+            let all = columns(part);
             for columns in blocks(all.clone(), even_block(all.len(), width, UNIT)) {
+                // A lone layer finishes each block before the next, which can then take its place.
+                let kept = if layers == 1 { &columns } else { &all };
+                let (sums, stride) = dx(part, kept);
                 let block = Block {
                     isa: engine.isa,
                     pass: self,
                     outputs: share(outs, OUTPUTS, layers, part % layers),
-                    dx: (dx.wrapping_add(columns.start - all.start), dx_stride),
-                    columns,
+                    dx: (sums.wrapping_add(columns.start - kept.start), stride),
+                    columns: columns.clone(),
                     packed: own_scratch(part),
                 };
                 // SAFETY: the block's weights and piece of dX are this thread's alone, and its
                 // panels fit `BLOCK_LEN`.
                 unsafe { engine.isa.run(block) };
+                if layers == 1 {
+                    round(0..self.dx_rows.len(), columns, sums);
+                }
             }
         });
 
         if layers > 1 && !self.dx_rows.is_empty() {
             engine.pool.run(parts, &|part| {
-                let (first, width) = (part - part % layers, columns(part).len());
+                let (first, all) = (part - part % layers, columns(part));
                 for row in share(self.dx_rows.len(), 1, layers, part % layers) {
-                    let piece = |(start, stride): (*mut f32, usize)| {
+                    let piece = |part: usize| {
+                        let (start, stride) = dx(part, &all);
                         // SAFETY: every layer has written this row, which is now this thread's.
-                        unsafe { std::slice::from_raw_parts_mut(start.add(row * stride), width) }
+                        unsafe {
+                            std::slice::from_raw_parts_mut(start.add(row * stride), all.len())
+                        }
                     };
-                    (1..layers)
-                        .for_each(|layer| add_to(piece(dx(first)), piece(dx(first + layer))));
+                    (1..layers).for_each(|layer| add_to(piece(first), piece(first + layer)));
+                    round(row..row + 1, all.clone(), piece(first).as_ptr());
                 }
             });
         }
@@ -133,9 +150,9 @@ impl<'a> Pass<'a> {
 }
 
 /// A box of W, with at least one row.
-struct Block<'a> {
+struct Block<'a, T> {
     isa: Isa,
-    pass: &'a Pass<'a>,
+    pass: &'a Pass<'a, T>,
     outputs: Range<usize>,
     columns: Range<usize>,
     /// Where the box's share of dX goes, and the distance between its rows.
@@ -144,7 +161,7 @@ struct Block<'a> {
     packed: *mut f32,
 }
 
-impl Kernel for Block<'_> {
+impl<T: Float> Kernel for Block<'_, T> {
     type Output = ();
 
     #[inline(always)]
@@ -162,7 +179,7 @@ impl Kernel for Block<'_> {
                 if columns.len() < width {
                     zero_rows::<V>((panel, width), rows, width);
                 }
-                let from = x.as_ptr().wrapping_add(columns.start);
+                let from = Source::exact(x.as_ptr()).add(columns.start);
                 copy_rows::<V>((from, ins), (panel, width), rows, columns.len());
                 zero_rows::<V>((panel.add(rows * width), width), dx_rows, width);
             }
@@ -195,14 +212,14 @@ impl Kernel for Block<'_> {
     }
 }
 
-impl Block<'_> {
+impl<T: Float> Block<'_, T> {
     /// Takes `HEIGHT` rows of W, `apart` rows from each other, across the box.
     #[inline(always)]
     unsafe fn sweep<V: Vector, const HEIGHT: usize>(&self, output: usize, apart: usize) {
         let Pass { rows, ins, outs, factors: Factors { dz: all, .. }, target, .. } = *self.pass;
         let mut dz = [[0.0; HEIGHT]; MAX_ROWS];
         for (row, dz) in dz[..rows].iter_mut().enumerate() {
-            *dz = from_fn(|line| all[row * outs + output + line * apart]);
+            *dz = from_fn(|line| all[row * outs + output + line * apart].to_f32());
         }
         let (len, width) = (self.columns.len(), VECTORS * V::LANES);
         let mut tile = Tile {
@@ -219,7 +236,7 @@ impl Block<'_> {
             for panel in 0..len / width {
                 // Towards the end of these rows, what is fetched is the start of the next.
                 let ahead = near + if panel * width + near < len { 0 } else { ins - len };
-                let sums = tile.multiply::<V, VECTORS>(V::LANES);
+                let sums = tile.multiply::<V, T, VECTORS>(V::LANES);
                 if target.is_crowded {
                     tile.postpone(sums, waiting.add(panel * width), ahead);
                 } else {
@@ -229,7 +246,7 @@ impl Block<'_> {
                 tile.panel = tile.panel.add((rows + tile.dx_dz.len()) * width);
             }
             for lanes in blocks(0..len % width, V::LANES) {
-                tile.apply(tile.multiply::<V, 1>(lanes.len()), lanes.len(), near + ins - len);
+                tile.apply(tile.multiply::<V, T, 1>(lanes.len()), lanes.len(), near + ins - len);
                 (tile.index, tile.panel) = (tile.index + V::LANES, tile.panel.add(V::LANES));
             }
             for line in (0..HEIGHT).filter(|_| target.is_crowded) {
@@ -270,15 +287,19 @@ impl<const HEIGHT: usize> Tile<'_, HEIGHT> {
         self.index + line * self.stride + vector * V::LANES
     }
 
-    /// Adds to dX and returns the gradient, for `WIDTH` vectors with this many lanes in each.
+    /// Adds to dX and returns the gradient, for `WIDTH` vectors with this many lanes in each. dX
+    /// comes from weights that are rounded to `T`.
     #[inline(always)]
-    unsafe fn multiply<V: Vector, const WIDTH: usize>(&self, lanes: usize) -> [[V; WIDTH]; HEIGHT] {
+    unsafe fn multiply<V: Vector, T: Float, const WIDTH: usize>(
+        &self,
+        lanes: usize,
+    ) -> [[V; WIDTH]; HEIGHT] {
         // SAFETY: the caller promises these weights, and a row of the panel for each row of dZ.
         unsafe {
             let mut weights = [[V::splat(0.0); WIDTH]; HEIGHT];
             each!(|line, vector| {
-                weights[line][vector] =
-                    V::load_up_to(self.target.weights.add(self.index::<V>(line, vector)), lanes);
+                let all = Source::<f32, T>::new(self.target.weights);
+                weights[line][vector] = all.add(self.index::<V>(line, vector)).load(lanes);
             });
             let mut dx = self.panel.add(self.dz.len() * VECTORS * V::LANES);
             for &dz in self.dx_dz {

@@ -7,9 +7,11 @@ use std::sync::{Mutex, PoisonError};
 
 use super::Cpu;
 use super::math::{exp_non_positive, ln, ln_1p};
+use super::source::is_narrow;
 use super::vector::MAX_LANES;
 use crate::backend::checks;
 use crate::ops::{Loss, Objective, Score, Targets};
+use crate::tensor::Float;
 use crate::{Error, Result};
 
 /// The most threads that a loss uses, each with its own slot for a score.
@@ -42,6 +44,16 @@ impl Cpu<'_> {
         outputs: &[f32],
         targets: Targets<'_>,
         gradient: Option<&mut [f32]>,
+    ) -> Result<Score> {
+        self.loss_as(op, outputs, targets, gradient)
+    }
+
+    pub(crate) fn loss_as<T: Float>(
+        &mut self,
+        op: &Objective,
+        outputs: &[T],
+        targets: Targets<'_>,
+        gradient: Option<&mut [T]>,
     ) -> Result<Score> {
         let Objective { samples, outputs: width, .. } = *op;
         let len = samples * width;
@@ -96,7 +108,12 @@ fn check_targets(op: &Objective, targets: Targets<'_>) -> Result<()> {
 
 /// The sum of some samples' terms. `gradient` is empty if none is wanted.
 #[inline(always)]
-fn score(op: &Objective, outputs: &[f32], targets: Targets<'_>, gradient: &mut [f32]) -> Score {
+fn score<T: Float>(
+    op: &Objective,
+    outputs: &[T],
+    targets: Targets<'_>,
+    gradient: &mut [T],
+) -> Score {
     let scale = (1.0 / op.terms()) as f32;
     let (Targets::Values(values), false) = (targets, op.loss == Loss::CrossEntropy) else {
         return cross_entropy(op.outputs, outputs, targets, gradient, scale);
@@ -127,18 +144,18 @@ fn bce(p: f32, y: f32) -> (f32, f32) {
 }
 
 /// The operands of a loss that has one term for each element.
-struct Elements<'a> {
-    outputs: &'a [f32],
+struct Elements<'a, T> {
+    outputs: &'a [T],
     targets: &'a [f32],
-    gradient: &'a mut [f32],
+    gradient: &'a mut [T],
     scale: f32,
 }
 
-impl Elements<'_> {
+impl<T: Float> Elements<'_, T> {
     /// `cut` is the output that means a probability of 0.5.
     #[inline(always)]
     fn score(self, cut: f32, term: impl Fn(f32, f32) -> (f32, f32)) -> Score {
-        let (mut losses, mut unwanted) = ([0.0; BLOCK], [0.0; BLOCK]);
+        let (mut losses, mut unwanted) = ([0.0; BLOCK], [T::zeroed(); BLOCK]);
         let mut gradients = self.gradient.chunks_mut(BLOCK);
         let mut score = Score::default();
         for (outputs, targets) in self.outputs.chunks(BLOCK).zip(self.targets.chunks(BLOCK)) {
@@ -146,8 +163,9 @@ impl Elements<'_> {
             let mut correct = 0_u32;
             let results = losses.iter_mut().zip(gradient);
             for ((&x, &y), (loss, gradient)) in outputs.iter().zip(targets).zip(results) {
+                let x = x.to_f32();
                 let (value, slope) = term(x, y);
-                (*loss, *gradient) = (value, slope * self.scale);
+                (*loss, *gradient) = (value, T::from_f32(slope * self.scale));
                 correct = correct.wrapping_add(u32::from((x > cut) == (y > 0.5)));
             }
             score.loss += sum(&losses[..outputs.len()]);
@@ -158,50 +176,57 @@ impl Elements<'_> {
 }
 
 #[inline(always)]
-fn cross_entropy(
+fn cross_entropy<T: Float>(
     width: usize,
-    outputs: &[f32],
+    outputs: &[T],
     targets: Targets<'_>,
-    gradient: &mut [f32],
+    gradient: &mut [T],
     scale: f32,
 ) -> Score {
     let mut gradients = gradient.chunks_mut(width);
     let mut score = Score::default();
-    let mut unwanted = [0.0; BLOCK];
+    let mut block = [0.0; BLOCK];
     for (sample, logits) in outputs.chunks(width).enumerate() {
         let gradient = gradients.next().unwrap_or_default();
         let best = first_largest(logits);
-        let largest = logits[best];
+        let largest = logits[best].to_f32();
         // The gradient holds the exponentials until their total is known.
-        let (mut total, mut blocks) = (0.0, gradient.chunks_mut(BLOCK));
+        let (mut total, mut holders) = (0.0, gradient.chunks_mut(BLOCK));
         for logits in logits.chunks(BLOCK) {
-            let block = blocks.next().unwrap_or(&mut unwanted[..logits.len()]);
+            let block = &mut block[..logits.len()];
             for (e, logit) in block.iter_mut().zip(logits) {
-                *e = exp_non_positive(logit - largest);
+                *e = exp_non_positive(logit.to_f32() - largest);
             }
             total += sum(block);
+            for (held, &e) in holders.next().unwrap_or_default().iter_mut().zip(&*block) {
+                *held = T::from_f32(e);
+            }
         }
         let log_total = total.ln();
-        let surprise = |logit: f32| log_total + (f64::from(largest) - f64::from(logit));
+        let surprise = |logit: T| log_total + (f64::from(largest) - f64::from(logit.to_f32()));
 
         let class = match targets {
             Targets::Classes(classes) => {
                 let class = classes[sample] as usize;
                 score.loss += surprise(logits[class]);
-                if let Some(&own) = gradient.get(class) {
+                if let Some(&held) = gradient.get(class) {
+                    let own = exponential(held, logits[class], largest);
                     let factor = (f64::from(scale) / total) as f32;
-                    gradient.iter_mut().for_each(|e| *e *= factor);
-                    gradient[class] = (f64::from(own) - total) as f32 * factor;
+                    for (held, &logit) in gradient.iter_mut().zip(logits) {
+                        *held = T::from_f32(exponential(*held, logit, largest) * factor);
+                    }
+                    gradient[class] = T::from_f32((f64::from(own) - total) as f32 * factor);
                 }
                 class
             }
             Targets::Values(values) => {
                 let shares = &values[sample * width..][..width];
                 let terms = logits.iter().zip(shares);
-                score.loss += terms.map(|(&x, &y)| f64::from(y) * surprise(x)).sum::<f64>();
+                score.loss += terms.clone().map(|(&x, &y)| f64::from(y) * surprise(x)).sum::<f64>();
                 let factor = (sum(shares) / total) as f32;
-                for (e, share) in gradient.iter_mut().zip(shares) {
-                    *e = (*e * factor - share) * scale;
+                for (held, (&logit, share)) in gradient.iter_mut().zip(terms) {
+                    *held =
+                        T::from_f32((exponential(*held, logit, largest) * factor - share) * scale);
                 }
                 first_largest(shares)
             }
@@ -211,11 +236,18 @@ fn cross_entropy(
     score
 }
 
+/// `e^(logit − largest)`, which is found again if the gradient could not hold it.
+#[inline(always)]
+fn exponential<T: Float>(held: T, logit: T, largest: f32) -> f32 {
+    if is_narrow::<T>() { exp_non_positive(logit.to_f32() - largest) } else { held.to_f32() }
+}
+
 /// The index of the largest value, or of the first if they tie.
 #[inline(always)]
-fn first_largest(values: &[f32]) -> usize {
-    let largest = values.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    values.iter().position(|&value| value == largest).unwrap_or(0)
+fn first_largest(values: &[impl Float]) -> usize {
+    let mut values = values.iter().map(|value| value.to_f32());
+    let largest = values.clone().fold(f32::NEG_INFINITY, f32::max);
+    values.position(|value| value == largest).unwrap_or(0)
 }
 
 /// Sums lane by lane, which vectorises without reordering anything.

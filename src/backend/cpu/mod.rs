@@ -7,6 +7,7 @@ mod activation;
 mod add;
 mod batch_norm;
 mod batch_norm_statistics;
+mod bf16;
 mod channels;
 mod column_sums;
 mod conv;
@@ -31,6 +32,7 @@ mod optimizer;
 mod pool;
 mod pool2d;
 mod product;
+mod source;
 #[cfg(test)]
 mod tests;
 mod transpose;
@@ -39,6 +41,8 @@ mod vector;
 use std::fmt;
 use std::sync::Arc;
 
+#[cfg(feature = "train")]
+pub(crate) use self::device::Processor;
 pub use self::isa::InstructionSet;
 use self::isa::Isa;
 use self::pool::Pool;

@@ -115,12 +115,12 @@ impl Pool {
 
     /// Shares `items` among `parts` threads. Each output holds equally many elements for each item,
     /// perhaps none, and `work` gets its part's number, items and pieces of the outputs.
-    pub fn split<const N: usize>(
+    pub fn split<T: Send, const N: usize>(
         &self,
         parts: usize,
         items: usize,
-        outputs: [&mut [f32]; N],
-        work: impl Fn(usize, Range<usize>, [&mut [f32]; N]) + Sync,
+        outputs: [&mut [T]; N],
+        work: impl Fn(usize, Range<usize>, [&mut [T]; N]) + Sync,
     ) {
         if items == 0 {
             return;
@@ -207,14 +207,14 @@ pub fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<us
 
 /// A pointer that a kernel's threads all use, each for its own elements.
 #[derive(Clone, Copy)]
-pub struct Shared(pub *mut f32);
+pub struct Shared<T = f32>(pub *mut T);
 
 // SAFETY: holding the pointer is harmless. Whoever uses it shows that the threads do not collide.
-unsafe impl Sync for Shared {}
+unsafe impl<T: Send> Sync for Shared<T> {}
 
-impl Shared {
+impl<T> Shared<T> {
     /// The pointer. As a method, it makes closures capture the wrapper and not its field.
-    pub fn get(&self) -> *mut f32 {
+    pub fn get(&self) -> *mut T {
         self.0
     }
 }

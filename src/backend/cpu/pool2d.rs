@@ -74,11 +74,11 @@ impl Engine {
     ///
     /// The tensors that this way uses have the operation's lengths.
     unsafe fn pool2d<T: Float>(&self, op: &Pool2d, way: Way, [x, dy]: [&[T]; 2], result: &mut [T]) {
-        let (axes, result) = (op.axes(), Shared(result.as_mut_ptr().cast()));
+        let (axes, result) = (op.axes(), Shared(result.as_mut_ptr()));
         let lines = op.batch * way.places(axes[0]);
         let parts = self.stream_parts(op.input_len().max(op.output_len()));
         self.pool.run(parts, &|part| {
-            let (lines, result) = (share(lines, 1, parts, part), result.get().cast());
+            let (lines, result) = (share(lines, 1, parts, part), result.get());
             // SAFETY: the caller's promise. No two places write the same element.
             unsafe { self.isa.run(Lines { op, way, axes, lines, x, dy, result }) }
         });

@@ -3,82 +3,116 @@
 use super::Engine;
 use super::isa::Kernel;
 use super::pool::{Shared, blocks, share};
-use super::vector::{MAX_LANES, Vector, prefetch, unroll};
+use super::source::Source;
+use super::vector::{MAX_LANES, Vector, unroll};
+use crate::tensor::Float;
 
 /// How many rows ahead a copy fetches. The processor cannot foresee strides of a page or more.
-const COPY_AHEAD: usize = 8;
+pub const COPY_AHEAD: usize = 8;
 
 /// `to[column][row] = from[row][column]`, in squares that are transposed in registers.
-pub struct Transpose {
-    pub from: *const f32,
+pub struct Transpose<W, T, U> {
+    pub from: Source<W, T>,
     pub from_stride: usize,
-    pub to: *mut f32,
+    pub to: *mut U,
     pub to_stride: usize,
     pub rows: usize,
     pub columns: usize,
 }
 
-impl Kernel for Transpose {
+impl<W: Float, T: Float, U: Float> Kernel for Transpose<W, T, U> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        for rows in blocks(0..self.rows, V::LANES) {
-            for columns in blocks(0..self.columns, V::LANES) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.squares::<V, 1, 1>() }
+    }
+}
+
+/// The same for pairs of `bf16`s: from two rows if `DOWN` is 2, or two columns if `ALONG` is. Rows
+/// and columns are counted singly, and an odd last one is paired with zeros.
+pub struct Pairing<W, T, const DOWN: usize, const ALONG: usize>(pub Transpose<W, T, f32>);
+
+impl<W: Float, T: Float, const DOWN: usize, const ALONG: usize> Kernel
+    for Pairing<W, T, DOWN, ALONG>
+{
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.squares::<V, DOWN, ALONG>() }
+    }
+}
+
+impl<W: Float, T: Float, U: Float> Transpose<W, T, U> {
+    #[inline(always)]
+    unsafe fn squares<V: Vector, const DOWN: usize, const ALONG: usize>(&self) {
+        let (height, width) = (DOWN * V::LANES, ALONG * V::LANES);
+        for rows in blocks(0..self.rows, height) {
+            for columns in blocks(0..self.columns, width) {
+                let from = self.from.add(rows.start * self.from_stride + columns.start);
                 // SAFETY: the caller promises both rectangles, and the square is inside them.
                 unsafe {
-                    let from = self.from.add(rows.start * self.from_stride + columns.start);
-                    let to = self.to.add(columns.start * self.to_stride + rows.start);
-                    if rows.len() == V::LANES && columns.len() == V::LANES {
-                        self.square::<V>(from, to, V::LANES, V::LANES);
+                    let to =
+                        self.to.add(columns.start / ALONG * self.to_stride + rows.start / DOWN);
+                    if rows.len() == height && columns.len() == width {
+                        self.square::<V, DOWN, ALONG>(from, to, height, width);
                     } else {
-                        self.square::<V>(from, to, rows.len(), columns.len());
+                        self.square::<V, DOWN, ALONG>(from, to, rows.len(), columns.len());
                     }
                 }
             }
         }
     }
-}
 
-impl Transpose {
     #[inline(always)]
-    unsafe fn square<V: Vector>(
+    unsafe fn square<V: Vector, const DOWN: usize, const ALONG: usize>(
         &self,
-        from: *const f32,
-        to: *mut f32,
+        from: Source<W, T>,
+        to: *mut U,
         rows: usize,
         columns: usize,
     ) {
         // What is read a few squares from now: further along a wide rectangle, or down a narrow one.
         let ahead = if self.columns > 8 * MAX_LANES {
-            4 * MAX_LANES
+            4 * MAX_LANES * ALONG
         } else {
-            2 * MAX_LANES * self.from_stride
+            2 * MAX_LANES * DOWN * self.from_stride
         };
         // SAFETY: only `rows` by `columns` elements are touched, which the caller promises.
         unsafe {
             let mut square = [V::splat(0.0); MAX_LANES];
-            unroll!(row < V::LANES, 16 => if row < rows {
-                let from = from.add(row * self.from_stride);
-                prefetch(from.wrapping_add(ahead));
-                square[row] = V::load_up_to(from, columns);
+            unroll!(row < V::LANES, 16 => if row * DOWN < rows {
+                let from = from.add(row * DOWN * self.from_stride);
+                from.add(ahead).prefetch();
+                square[row] = if const { ALONG == 2 } {
+                    V::load_pairs(from.address(), columns)
+                } else if const { DOWN == 2 } {
+                    let (firsts, below) = (from.load::<V>(columns).as_first(), from.add(self.from_stride));
+                    below.add(ahead).prefetch();
+                    if 2 * row + 1 < rows { firsts.with_second(below.load(columns)) } else { firsts }
+                } else {
+                    from.load(columns)
+                };
             });
             V::transpose(&mut square);
-            unroll!(column < V::LANES, 16 => if column < columns {
-                square[column].store_up_to(to.add(column * self.to_stride), rows);
+            unroll!(column < V::LANES, 16 => if column * ALONG < columns {
+                square[column].store_up_to(to.add(column * self.to_stride), rows.div_ceil(DOWN));
             });
         }
     }
 }
 
-/// Copies `rows` rows of `len` elements. Each side is a first row and a stride.
+/// Copies `rows` rows of `len` elements, and widens them. Each side is a first row and a stride.
 ///
 /// # Safety
 ///
 /// The processor has `V`, and the rectangles are valid and apart.
 #[inline(always)]
 pub unsafe fn copy_rows<V: Vector>(
-    (from, from_stride): (*const f32, usize),
+    (from, from_stride): (Source<impl Float, impl Float>, usize),
     (to, to_stride): (*mut f32, usize),
     rows: usize,
     len: usize,
@@ -90,13 +124,15 @@ pub unsafe fn copy_rows<V: Vector>(
             // A panel's row is the usual case, and is worth having unrolled.
             if len == V::TILE_VECTORS * V::LANES {
                 for vector in 0..V::TILE_VECTORS {
-                    prefetch(from.wrapping_add(COPY_AHEAD * from_stride + vector * V::LANES));
-                    V::load(from.add(vector * V::LANES)).store(to.add(vector * V::LANES));
+                    from.add(COPY_AHEAD * from_stride + vector * V::LANES).prefetch();
+                    from.add(vector * V::LANES)
+                        .load::<V>(V::LANES)
+                        .store(to.add(vector * V::LANES));
                 }
                 continue;
             }
             for lanes in blocks(0..len, V::LANES) {
-                let vector = V::load_up_to(from.add(lanes.start), lanes.len());
+                let vector: V = from.add(lanes.start).load(lanes.len());
                 vector.store_up_to(to.add(lanes.start), lanes.len());
             }
         }
@@ -120,7 +156,7 @@ pub unsafe fn zero_rows<V: Vector>((to, stride): (*mut f32, usize), rows: usize,
 
 impl Engine {
     /// Transposes each `[rows, columns]` matrix of a packed batch: NCHW to NHWC, or back.
-    pub fn transpose(&self, [rows, columns]: [usize; 2], from: &[f32], to: &mut [f32]) {
+    pub fn transpose<T: Float>(&self, [rows, columns]: [usize; 2], from: &[T], to: &mut [T]) {
         /// The columns that one task moves. Its rows of the result then stay in the level-1 cache.
         const BAND: usize = 64;
         let matrix_len = rows * columns;
@@ -136,7 +172,7 @@ impl Engine {
             for task in share(tasks, 1, parts, part) {
                 let (matrix, column) = (task / bands * matrix_len, task % bands * BAND);
                 let band = Transpose {
-                    from: from[matrix + column..].as_ptr(),
+                    from: Source::exact(from[matrix + column..].as_ptr()),
                     from_stride: columns,
                     to: to.get().wrapping_add(matrix + column * rows),
                     to_stride: rows,

@@ -1,6 +1,7 @@
 //! A layer's tensors, as views of device memory.
 
 use super::{View, ViewMut};
+pub use crate::backend::checks::Count;
 use crate::backend::checks::Len;
 use crate::ops::{Gradients, Parameters, Saved};
 use crate::tensor::{Element, Float};
@@ -53,14 +54,5 @@ impl<T: Element> Len for View<'_, T> {
 impl<T: Element> Len for ViewMut<'_, T> {
     fn len(&self) -> usize {
         ViewMut::len(self)
-    }
-}
-
-/// A view's length alone, so that views of two types can be checked together.
-pub struct Count(pub usize);
-
-impl Len for Count {
-    fn len(&self) -> usize {
-        self.0
     }
 }

@@ -200,7 +200,7 @@ pub struct Group {
     /// auto, cpu, cuda or cuda:N. auto is cuda where it is built in and a GPU is present
     #[arg(long, global = true, value_name = "NAME", default_value_t = Device::Auto)]
     pub device: Device,
-    /// f32, tf32 or bf16. On the CPU, tf32 means f32 and there is no bf16
+    /// f32, tf32 or bf16. On the CPU, tf32 means f32
     #[arg(long, global = true, value_name = "TYPE", default_value_t = Precision::F32)]
     pub dtype: Precision,
     /// How an all-reduce moves its data: auto, ring, tree or one-shot

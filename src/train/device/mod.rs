@@ -9,9 +9,10 @@ use std::str::FromStr;
 
 use super::terms::Terms;
 use super::{Observer, fair_threads};
+use crate::backend::cpu::Processor;
 use crate::comm::Communicator;
-use crate::error::ensure;
 use crate::nn::{Exchange, Rank};
+use crate::tensor::bf16;
 use crate::{Cpu, Error, Result};
 
 /// Where a model runs. It parses and displays as `--device` spells it.
@@ -40,7 +41,7 @@ pub enum Precision {
     F32,
     /// A GPU rounds the operands of products to 10 bits of mantissa. On the CPU this is `F32`.
     Tf32,
-    /// Activations and their gradients are `bf16`, and weights are rounded to it on use. GPUs only.
+    /// Activations and their gradients are `bf16`, and weights are rounded to it on use.
     Bf16,
 }
 
@@ -76,9 +77,16 @@ pub(super) fn run<W: Work>(
         if let Some(gpu) = seat::open(device, comm, observe)? {
             return gpu::run(gpu, precision, comm, work, observe);
         }
-        precision.check_on_cpu()?;
         let fair = fair_threads(comm)?;
-        work.run(&mut Rank::new(Cpu::new(threads.unwrap_or(fair))?, comm)?, observe)
+        let cpu = Cpu::new(threads.unwrap_or(fair))?;
+        match precision {
+            Precision::F32 | Precision::Tf32 => {
+                work.run(&mut Rank::new(Processor::<f32>::new(cpu), comm)?, observe)
+            }
+            Precision::Bf16 => {
+                work.run(&mut Rank::new(Processor::<bf16>::new(cpu), comm)?, observe)
+            }
+        }
     };
     attempt().inspect_err(|error| comm.abort(error))
 }
@@ -101,12 +109,8 @@ impl Device {
 }
 
 impl Precision {
-    /// Refuses a type that the CPU's kernels lack.
+    /// Refuses a type that the CPU's kernels lack. They now have every one.
     pub fn check_on_cpu(self) -> Result<()> {
-        ensure!(
-            self != Self::Bf16,
-            "the CPU has no kernels for {self}; use --dtype f32, or --device cuda"
-        );
         Ok(())
     }
 }

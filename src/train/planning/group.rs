@@ -5,6 +5,7 @@ use crate::backend::Description;
 use crate::comm::{Communicator, Fabric, Reduction, Transport, gather};
 use crate::nn::Exchange;
 use crate::sys::host;
+use crate::tensor::Element;
 use crate::train::terms::checksum;
 use crate::train::{Precision, default_threads};
 
@@ -37,12 +38,17 @@ impl Group {
         let (own, arithmetic) = match &gpu {
             Some(gpu) => (format!("{gpu}, {kernels}, {precision}"), format!("{gpu} {kernels}")),
             None => {
-                let own =
-                    format!("{}, {cores} cores, {kernels}, {threads} threads", host::processor());
-                // The AVX kernels round alike. The portable ones round as their processor does.
-                let family =
-                    if kernels.starts_with("avx") { "avx" } else { std::env::consts::ARCH };
-                (own, family.to_owned())
+                let (processor, dtype) = (host::processor(), B::Float::DTYPE);
+                // The AVX kernels round alike. The others round as their processor does.
+                let family = match kernels.starts_with("avx") {
+                    true if backend.multiplies_pairs() => format!("AVX-512 BF16 of {processor}"),
+                    true => "avx".to_owned(),
+                    false => std::env::consts::ARCH.to_owned(),
+                };
+                (
+                    format!("{processor}, {cores} cores, {kernels}, {dtype}, {threads} threads"),
+                    family,
+                )
             }
         };
         let all = gather(comm, [checksum(&own), checksum(&arithmetic)])?;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::super::Engine;
 use super::super::pool::{divisors, share};
 use super::{Lhs, MAX_PARTIAL_LEN, Product, TILE_ROWS};
+use crate::tensor::Float;
 
 /// The cycles that a thread must have to do before it is worth starting.
 const GRAIN_CYCLES: f64 = 20_000.0;
@@ -48,7 +49,11 @@ pub struct Task {
 impl Grid {
     /// The grid whose largest box is predicted to finish first. It depends only on the sizes, the
     /// threads and the instruction set, so a repeated product sums in the same order.
-    pub fn choose(product: &Product, engine: &Engine, ending: Ending) -> Self {
+    pub fn choose(
+        product: &Product<impl Float, impl Float, impl Float>,
+        engine: &Engine,
+        ending: Ending,
+    ) -> Self {
         let (lanes, panel_width) = engine.isa.widths();
         let whole = Self { items: 1, rows: 1, columns: 1, layers: 1, panel_width };
         let mut best = (whole.cycles(product, lanes, ending), whole);
@@ -73,7 +78,7 @@ impl Grid {
     }
 
     /// The layers of one box are consecutive parts.
-    pub fn task(&self, product: &Product, part: usize) -> Task {
+    pub fn task(&self, product: &Product<impl Float, impl Float, impl Float>, part: usize) -> Task {
         let (layer, part) = (part % self.layers, part / self.layers);
         let (column, part) = (part % self.columns, part / self.columns);
         let (row, item) = (part % self.rows, part / self.rows);
@@ -87,7 +92,12 @@ impl Grid {
     }
 
     /// The predicted time of the first box, which is the largest. Infinite if the grid cannot work.
-    fn cycles(&self, product: &Product, lanes: usize, ending: Ending) -> f64 {
+    fn cycles(
+        &self,
+        product: &Product<impl Float, impl Float, impl Float>,
+        lanes: usize,
+        ending: Ending,
+    ) -> f64 {
         let task = self.task(product, 0);
         let area = task.rows.len() * task.columns.len();
         let can_split_depth = ending == Ending::Store

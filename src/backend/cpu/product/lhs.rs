@@ -1,22 +1,21 @@
 //! The left operand, as the micro-kernel reads it: rows that run along the depth.
 //!
-//! Rows are read where they lie whenever they can be. Only a transposed matrix, and a window that
-//! reaches into the padding, are copied, a few rows at a time.
+//! Rows are read where they lie whenever they can be. The rest are copied to a strip, a few at a time:
+//! a transposed matrix, a window that reaches into the padding, and `bf16`s that must be widened or
+//! do not fall into pairs.
 
+use std::array::from_fn;
 use std::ops::Range;
 
-use super::super::isa::{Isa, Kernel};
-use super::super::transpose::{Transpose, copy_rows, zero_rows};
-use super::super::vector::{MAX_LANES, Vector};
+use super::super::isa::Isa;
+use super::super::source::{Source, is_narrow};
+use super::super::transpose::{Pairing, Transpose};
+use super::strip::{Gather, Join, STRIP_STRIDE};
 use super::tile::Segment;
-use super::{MAX_DEPTH, Operand, TILE_ROWS};
+use super::{Operand, TILE_ROWS};
 use crate::backend::window::{Position, Window};
+use crate::tensor::Float;
 
-/// The rows that are transposed at once: whole tiles, and whole vectors.
-pub const STRIP_ROWS: usize = 48;
-/// An odd number of cache lines, so that the rows spread over the cache's sets.
-const STRIP_STRIDE: usize = MAX_DEPTH + MAX_LANES;
-pub const STRIP_LEN: usize = STRIP_ROWS * STRIP_STRIDE;
 /// A window in more pieces than this has such short ones that copying it costs no more.
 const MAX_SEGMENTS: usize = 64;
 
@@ -32,7 +31,7 @@ pub enum Lhs {
 
 impl Lhs {
     /// The usual distance between one tile's rows and the next one's, or 0 if those are in cache.
-    pub fn tile_step(&self) -> usize {
+    fn tile_step(&self) -> usize {
         TILE_ROWS
             * match self {
                 Self::Rows(stride) => *stride,
@@ -43,8 +42,8 @@ impl Lhs {
 }
 
 /// A's columns for one block of the depth.
-pub struct LhsBlock {
-    a: Operand<Lhs>,
+pub struct LhsBlock<T, const PAIRS: bool> {
+    a: Operand<Lhs, T>,
     depths: Range<usize>,
     strip: *mut f32,
     strip_start: usize,
@@ -53,13 +52,15 @@ pub struct LhsBlock {
     /// The pieces of a window that is clear of the padding, from its first tap.
     pieces: [Segment; MAX_SEGMENTS],
     piece_count: usize,
-    /// The positions, down and across, that can be read in place.
+    /// The positions, down and across, that have those pieces.
     interior: [Range<usize>; 2],
+    /// Whether the micro-kernel can read pieces where they lie.
+    in_place: bool,
 }
 
-impl LhsBlock {
+impl<T: Float, const PAIRS: bool> LhsBlock<T, PAIRS> {
     /// `strip` has room for `STRIP_LEN` elements.
-    pub fn new(a: Operand<Lhs>, depths: Range<usize>, strip: *mut f32) -> Self {
+    pub fn new(a: Operand<Lhs, T>, depths: Range<usize>, strip: *mut f32) -> Self {
         let mut block = Self {
             a,
             whole: [Segment { offset: 0, len: depths.len() }],
@@ -69,11 +70,21 @@ impl LhsBlock {
             pieces: [Segment::default(); MAX_SEGMENTS],
             piece_count: 0,
             interior: [0..0, 0..0],
+            in_place: !is_narrow::<T>(),
         };
         if let Lhs::Window(window) = &a.form {
             block.find_pieces(window);
         }
+        if PAIRS {
+            let mut pieces = block.whole.iter().chain(&block.pieces[..block.piece_count]);
+            block.in_place = pieces.all(|piece| piece.len.is_multiple_of(2));
+        }
         block
+    }
+
+    /// How far ahead the micro-kernel should fetch A, or 0 if it need not.
+    pub fn ahead(&self) -> usize {
+        if self.in_place { self.a.form.tile_step() } else { 0 }
     }
 
     fn find_pieces(&mut self, window: &Window) {
@@ -105,13 +116,13 @@ impl LhsBlock {
     ///
     /// # Safety
     ///
-    /// A has these rows.
+    /// A has these rows. With `PAIRS`, the instruction set has them.
     #[inline(always)]
     pub unsafe fn load_strip(&mut self, isa: Isa, rows: Range<usize>) {
         self.strip_start = rows.start;
         if let Lhs::Columns(stride) = self.a.form {
             let transpose = Transpose {
-                from: self.a.data.wrapping_add(self.depths.start * stride + rows.start),
+                from: Source::exact(self.a.data).add(self.depths.start * stride + rows.start),
                 from_stride: stride,
                 to: self.strip,
                 to_stride: STRIP_STRIDE,
@@ -119,7 +130,13 @@ impl LhsBlock {
                 columns: rows.len(),
             };
             // SAFETY: the strip holds `STRIP_ROWS` rows of any block's depth.
-            unsafe { isa.run(transpose) };
+            unsafe {
+                if const { PAIRS } {
+                    isa.run_paired(Pairing::<T, T, 2, 1>(transpose))
+                } else {
+                    isa.run(transpose)
+                }
+            }
         }
     }
 
@@ -134,67 +151,48 @@ impl LhsBlock {
         isa: Isa,
         rows: Range<usize>,
     ) -> ([*const f32; TILE_ROWS], &[Segment]) {
-        let evenly = |first: *const f32, stride: usize| {
-            std::array::from_fn(|row| first.wrapping_add(row.min(rows.len() - 1) * stride))
+        let clamped = |row: usize| row.min(rows.len() - 1);
+        let in_strip = |first: usize| {
+            let start = |row| self.strip.wrapping_add((first + clamped(row)) * STRIP_STRIDE);
+            (from_fn(|row| start(row).cast_const()), &self.whole[..])
         };
-        let starts = match &self.a.form {
+        let (starts, pieces): ([*const T; TILE_ROWS], _) = match &self.a.form {
             &Lhs::Rows(stride) => {
-                evenly(self.a.data.wrapping_add(rows.start * stride + self.depths.start), stride)
+                let first = self.a.data.wrapping_add(rows.start * stride + self.depths.start);
+                (from_fn(|row| first.wrapping_add(clamped(row) * stride)), &self.whole[..])
             }
-            Lhs::Columns(_) => {
-                let first = (rows.start - self.strip_start) * STRIP_STRIDE;
-                evenly(self.strip.wrapping_add(first), STRIP_STRIDE)
-            }
+            Lhs::Columns(_) => return in_strip(rows.start - self.strip_start),
             Lhs::Window(window) => {
                 let mut at = Position::at(rows.start, window.grid());
-                let positions: [Position; TILE_ROWS] = std::array::from_fn(|row| {
+                let positions: [Position; TILE_ROWS] = from_fn(|row| {
                     let position = at;
                     at.advance(usize::from(row + 1 < rows.len()), window.grid());
                     position
                 });
                 let [down, across] = &self.interior;
-                if positions.iter().all(|at| down.contains(&at.y) && across.contains(&at.x)) {
-                    let start = |at| self.a.data.wrapping_offset(window.offset(at, [0, 0]));
-                    return (positions.map(start), &self.pieces[..self.piece_count]);
+                if !positions.iter().all(|at| down.contains(&at.y) && across.contains(&at.x)) {
+                    let gather = Gather::<T, PAIRS> {
+                        images: self.a.data,
+                        window,
+                        positions: &positions[..rows.len()],
+                        depths: self.depths.clone(),
+                        strip: self.strip,
+                    };
+                    // SAFETY: the positions are A's own, and fewer than the strip's rows.
+                    unsafe { isa.run_either::<PAIRS, _>(gather) };
+                    return in_strip(0);
                 }
-                // SAFETY: the positions are A's own, and fewer than the strip's rows.
-                unsafe {
-                    isa.run(Gather { block: self, window, positions: &positions[..rows.len()] })
-                };
-                evenly(self.strip, STRIP_STRIDE)
+                let start = |at| self.a.data.wrapping_offset(window.offset(at, [0, 0]));
+                (positions.map(start), &self.pieces[..self.piece_count])
             }
         };
-        (starts, &self.whole)
-    }
-}
-
-/// Copies a few positions of a window to the strip, with zeros for the padding.
-struct Gather<'a> {
-    block: &'a LhsBlock,
-    window: &'a Window,
-    positions: &'a [Position],
-}
-
-impl Kernel for Gather<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    unsafe fn run<V: Vector>(self) {
-        let Self { block, window, positions } = self;
-        for run in window.runs(block.depths.clone()) {
-            for (row, &at) in positions.iter().enumerate() {
-                // SAFETY: the strip holds the block's depth, and only taps inside are read.
-                unsafe {
-                    let to = block.strip.add(row * STRIP_STRIDE + run.column - block.depths.start);
-                    if window.down.holds(at.y, run.tap[0]) && window.across.holds(at.x, run.tap[1])
-                    {
-                        let from = block.a.data.offset(window.offset(at, run.tap)).add(run.channel);
-                        copy_rows::<V>((from, 0), (to, 0), 1, run.len);
-                    } else {
-                        zero_rows::<V>((to, 0), 1, run.len);
-                    }
-                }
-            }
+        if const { !is_narrow::<T>() } || self.in_place {
+            return (starts.map(<*const T>::cast), pieces);
         }
+        let (starts, ahead) = (&starts[..rows.len()], self.a.form.tile_step());
+        let join = Join::<T, PAIRS> { starts, pieces, ahead, strip: self.strip };
+        // SAFETY: the pieces are A's own, and together have the block's depth.
+        unsafe { isa.run_either::<PAIRS, _>(join) };
+        in_strip(0)
     }
 }

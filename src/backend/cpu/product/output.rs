@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
+use super::super::source::is_narrow;
 use super::TILE_ROWS;
 use crate::backend::window::Position;
 use crate::ops::Activation;
+use crate::tensor::Float;
 
 /// The matrix C. The elements of a row are consecutive.
 #[derive(Clone, Copy)]
-pub struct Output {
-    pub data: *mut f32,
+pub struct Output<U = f32> {
+    pub data: *mut U,
     pub batch_stride: usize,
     pub rows: Rows,
 }
@@ -26,14 +28,29 @@ pub enum Rows {
 }
 
 impl Output {
+    /// Room for only a rectangle of C, tightly packed from `first` on.
+    pub fn tight(first: *mut f32, rows: &Range<usize>, columns: &Range<usize>) -> Self {
+        let data = first.wrapping_sub(rows.start * columns.len() + columns.start);
+        Self { data, batch_stride: 0, rows: Rows::Strided(columns.len()) }
+    }
+}
+
+impl<U: Float> Output<U> {
+    /// This same matrix, if it can hold sums as they are.
     #[inline(always)]
-    pub fn row(&self, row: usize) -> *mut f32 {
+    pub fn wide(&self) -> Option<Output> {
+        let Self { data, batch_stride, rows } = *self;
+        (!is_narrow::<U>()).then_some(Output { data: data.cast(), batch_stride, rows })
+    }
+
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> *mut U {
         self.tile(row..row + 1)[0]
     }
 
     /// The starts of a tile's rows. Entries past its last row must not be used.
     #[inline(always)]
-    pub fn tile(&self, rows: Range<usize>) -> [*mut f32; TILE_ROWS] {
+    pub fn tile(&self, rows: Range<usize>) -> [*mut U; TILE_ROWS] {
         match self.rows {
             Rows::Strided(stride) => {
                 std::array::from_fn(|row| self.data.wrapping_add((rows.start + row) * stride))

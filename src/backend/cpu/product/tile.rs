@@ -1,7 +1,8 @@
 //! The micro-kernel: a tile of C, held in registers while a panel of B streams past.
 //!
 //! Each step of depth loads one row of the panel as vectors, broadcasts one value from each row of
-//! A, and adds all their products. With AVX-512 that is 10 loads for 24 multiply-adds.
+//! A, and adds all their products. With AVX-512 that is 10 loads for 24 multiply-adds. With
+//! `PAIRS` each value is two `bf16`s, so the same loop takes two steps at a time.
 
 use std::ops::Range;
 
@@ -12,6 +13,10 @@ use super::{Epilogue, Rectifier};
 
 pub const TILE_ROWS: usize = 6;
 
+pub const fn depths_per_lane(pairs: bool) -> usize {
+    if pairs { 2 } else { 1 }
+}
+
 /// Consecutive elements of a row of A, at the same offset from each row's start.
 #[derive(Clone, Copy, Default)]
 pub struct Segment {
@@ -19,13 +24,15 @@ pub struct Segment {
     pub len: usize,
 }
 
+/// A's elements are `f32`s, or `bf16`s where the tile is multiplied in pairs. A segment then starts
+/// at any of them, and only the last can have an odd length, with a 0 after it.
 pub struct Tile<'a> {
     /// The starts of A's rows. Past `rows`, any valid row will do.
     pub a: [*const f32; TILE_ROWS],
     pub segments: &'a [Segment],
     /// From a row of A to the same row of the next tile, which is fetched meanwhile. At 0, nothing is.
     pub ahead: usize,
-    /// A packed panel, with a row for each element of the segments.
+    /// A packed panel, with a row for each element or pair of the segments.
     pub b: *const f32,
     /// The starts of C's rows, at column 0.
     pub c: [*mut f32; TILE_ROWS],
@@ -40,34 +47,35 @@ impl Tile<'_> {
     /// # Safety
     ///
     /// The pointers are valid as the fields say, and the tile is not empty or wider than a panel.
+    /// With `PAIRS`, the instruction set has them.
     #[inline(always)]
-    pub unsafe fn multiply(&self, isa: Isa, lanes: usize) {
+    pub unsafe fn multiply<const PAIRS: bool>(&self, isa: Isa, lanes: usize) {
         let vectors = (self.columns.len() + lanes - 1) >> lanes.trailing_zeros();
         // SAFETY: as the caller promises, with the tile's own number of vectors.
         unsafe {
             match self.rows {
-                ..=2 => self.multiply_rows::<2>(isa, vectors),
-                3..=4 => self.multiply_rows::<4>(isa, vectors),
-                _ => self.multiply_rows::<TILE_ROWS>(isa, vectors),
+                ..=2 => self.multiply_rows::<2, PAIRS>(isa, vectors),
+                3..=4 => self.multiply_rows::<4, PAIRS>(isa, vectors),
+                _ => self.multiply_rows::<TILE_ROWS, PAIRS>(isa, vectors),
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn multiply_rows<const ROWS: usize>(&self, isa: Isa, vectors: usize) {
+    unsafe fn multiply_rows<const ROWS: usize, const PAIRS: bool>(&self, isa: Isa, vectors: usize) {
         // SAFETY: as for `multiply`.
         unsafe {
             match vectors {
-                1 => isa.run(Micro::<ROWS, 1>(self)),
-                2 => isa.run(Micro::<ROWS, 2>(self)),
-                3 => isa.run(Micro::<ROWS, 3>(self)),
-                _ => isa.run(Micro::<ROWS, 4>(self)),
+                1 => isa.run_either::<PAIRS, _>(Micro::<ROWS, 1, PAIRS>(self)),
+                2 => isa.run_either::<PAIRS, _>(Micro::<ROWS, 2, PAIRS>(self)),
+                3 => isa.run_either::<PAIRS, _>(Micro::<ROWS, 3, PAIRS>(self)),
+                _ => isa.run_either::<PAIRS, _>(Micro::<ROWS, 4, PAIRS>(self)),
             }
         }
     }
 }
 
-struct Micro<'a, const ROWS: usize, const VECTORS: usize>(&'a Tile<'a>);
+struct Micro<'a, const ROWS: usize, const VECTORS: usize, const PAIRS: bool>(&'a Tile<'a>);
 
 /// Runs the body for each vector of a tile.
 macro_rules! each {
@@ -76,7 +84,9 @@ macro_rules! each {
     };
 }
 
-impl<const ROWS: usize, const VECTORS: usize> Kernel for Micro<'_, ROWS, VECTORS> {
+impl<const ROWS: usize, const VECTORS: usize, const PAIRS: bool> Kernel
+    for Micro<'_, ROWS, VECTORS, PAIRS>
+{
     type Output = ();
 
     #[inline(always)]
@@ -84,7 +94,7 @@ impl<const ROWS: usize, const VECTORS: usize> Kernel for Micro<'_, ROWS, VECTORS
         if const { VECTORS > V::TILE_VECTORS } {
             unreachable!("a tile is never wider than a panel");
         }
-        let tile = self.0;
+        let (tile, per_lane) = (self.0, depths_per_lane(PAIRS));
         each!(|row, vector| prefetch(
             tile.c[row].wrapping_add(tile.columns.start + vector * V::LANES)
         ));
@@ -94,13 +104,15 @@ impl<const ROWS: usize, const VECTORS: usize> Kernel for Micro<'_, ROWS, VECTORS
             let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
             let mut b = tile.b;
             for segment in tile.segments {
-                let mut a = tile.a;
-                unroll!(row < ROWS, 6 => a[row] = a[row].wrapping_offset(segment.offset));
+                let (mut a, len) = (tile.a, segment.len.div_ceil(per_lane));
+                let bytes = segment.offset * (size_of::<f32>() / per_lane) as isize;
+                unroll!(row < ROWS, 6 => a[row] = a[row].wrapping_byte_offset(bytes));
                 // One loop serves both cases. Given two, the compiler spills the tile between them.
-                let stretch = if tile.ahead > 0 { MAX_LANES } else { segment.len };
-                for depths in blocks(0..segment.len, stretch) {
-                    unroll!(row < ROWS, 6 => prefetch(a[row].wrapping_add(depths.start + tile.ahead)));
-                    add_products(&mut sums, &a, depths, &mut b);
+                let stretch = if tile.ahead > 0 { MAX_LANES } else { len };
+                for depths in blocks(0..len, stretch) {
+                    let ahead = depths.start + tile.ahead / per_lane;
+                    unroll!(row < ROWS, 6 => prefetch(a[row].wrapping_add(ahead)));
+                    add_products::<V, ROWS, VECTORS, PAIRS>(&mut sums, &a, depths, &mut b);
                 }
             }
             finish(tile, sums);
@@ -110,7 +122,7 @@ impl<const ROWS: usize, const VECTORS: usize> Kernel for Micro<'_, ROWS, VECTORS
 
 /// Adds the products at these depths of A, and moves `b` past its rows for them.
 #[inline(always)]
-unsafe fn add_products<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn add_products<V: Vector, const ROWS: usize, const VECTORS: usize, const PAIRS: bool>(
     sums: &mut [[V; VECTORS]; ROWS],
     a: &[*const f32; TILE_ROWS],
     depths: Range<usize>,
@@ -122,9 +134,13 @@ unsafe fn add_products<V: Vector, const ROWS: usize, const VECTORS: usize>(
             let mut b_row = [V::splat(0.0); VECTORS];
             unroll!(vector < VECTORS, 4 => b_row[vector] = V::load(b.add(vector * V::LANES)));
             unroll!(row < ROWS, 6 => {
-                let value = V::splat(*a[row].add(depth));
+                let value = V::splat(a[row].add(depth).read_unaligned());
                 unroll!(vector < VECTORS, 4 => {
-                    sums[row][vector] = value.mul_add(b_row[vector], sums[row][vector]);
+                    sums[row][vector] = if const { PAIRS } {
+                        b_row[vector].mul_add_pairs(value, sums[row][vector])
+                    } else {
+                        value.mul_add(b_row[vector], sums[row][vector])
+                    };
                 });
             });
             *b = b.add(V::TILE_VECTORS * V::LANES);

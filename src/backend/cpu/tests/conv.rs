@@ -1,16 +1,16 @@
 use super::*;
 use crate::ops::{Conv2d, Gradients, Layout, Parameters};
 
-struct Case {
-    op: Conv2d,
-    x: Guarded,
-    weight: Guarded,
-    bias: Option<Guarded>,
-    dy: Guarded,
+pub struct Case {
+    pub op: Conv2d,
+    pub x: Guarded,
+    pub weight: Guarded,
+    pub bias: Option<Guarded>,
+    pub dy: Guarded,
     /// What dW and db hold beforehand, if they are to be added to.
-    old: Option<[Guarded; 2]>,
+    pub old: Option<[Guarded; 2]>,
     /// Y, dX, dW and db.
-    expected: [Vec<Sum>; 4],
+    pub expected: [Vec<Sum>; 4],
 }
 
 /// Every index of a four-dimensional array.
@@ -18,7 +18,7 @@ fn indices([a, b, c, d]: [usize; 4]) -> impl Iterator<Item = [usize; 4]> {
     (0..a * b * c * d).map(move |at| [at / (b * c * d), at / (c * d) % b, at / d % c, at % d])
 }
 
-fn case(dice: &mut Dice, op: Conv2d) -> Case {
+pub fn case(dice: &mut Dice, op: Conv2d) -> Case {
     let [x, weight, dy] =
         [op.input_len(), op.weight_len(), op.output_len()].map(|len| dice.tensor(len));
     let bias = dice.flip().then(|| dice.tensor(op.out_channels));
@@ -80,31 +80,31 @@ fn check(cases: &[Case]) {
     });
 }
 
-#[test]
-fn random_shapes_match_the_reference() {
-    let random = |seed| {
-        let mut dice = Dice::new(seed);
-        let (groups, ins, outs) = match dice.roll(0..=4) {
-            0 => (dice.roll(2..=40), 1, 1),
-            1 => (dice.roll(2..=4), dice.roll(1..=9), dice.roll(1..=20)),
-            _ => (1, dice.size(&[1..=4, 1..=40]), dice.size(&[1..=8, 1..=80])),
-        };
-        let input =
-            [dice.pick(&[0, 1, 1, 1, 2, 3]), groups * ins, dice.roll(1..=14), dice.roll(1..=22)];
-        let mut pair = |choices: &[usize]| [dice.pick(choices), dice.pick(choices)];
-        let op = Conv2d::builder(input, groups * outs, pair(&[1, 2, 3, 3, 4, 5]))
-            .stride(pair(&[1, 1, 2, 2, 3, 4, 6]))
-            .padding(pair(&[0, 0, 1, 1, 2, 5]))
-            .dilation(pair(&[1, 1, 1, 2, 3, 4]))
-            .groups(groups)
-            .layout(dice.pick(&[Layout::Nhwc, Layout::Nhwc, Layout::Nchw]));
-        Some(case(&mut dice, op.build().ok()?))
+pub fn random_case(dice: &mut Dice) -> Option<Case> {
+    let (groups, ins, outs) = match dice.roll(0..=4) {
+        0 => (dice.roll(2..=40), 1, 1),
+        1 => (dice.roll(2..=4), dice.roll(1..=9), dice.roll(1..=20)),
+        _ => (1, dice.size(&[1..=4, 1..=40]), dice.size(&[1..=8, 1..=80])),
     };
-    check(&(0..).filter_map(random).take(400).collect::<Vec<_>>());
+    let input =
+        [dice.pick(&[0, 1, 1, 1, 2, 3]), groups * ins, dice.roll(1..=14), dice.roll(1..=22)];
+    let mut pair = |choices: &[usize]| [dice.pick(choices), dice.pick(choices)];
+    let op = Conv2d::builder(input, groups * outs, pair(&[1, 2, 3, 3, 4, 5]))
+        .stride(pair(&[1, 1, 2, 2, 3, 4, 6]))
+        .padding(pair(&[0, 0, 1, 1, 2, 5]))
+        .dilation(pair(&[1, 1, 1, 2, 3, 4]))
+        .groups(groups)
+        .layout(dice.pick(&[Layout::Nhwc, Layout::Nhwc, Layout::Nchw]));
+    Some(case(dice, op.build().ok()?))
 }
 
 #[test]
-fn shapes_of_several_blocks_match_the_reference() {
+fn random_shapes_match_the_reference() {
+    let random = |seed| random_case(&mut Dice::new(seed));
+    check(&(0..).filter_map(random).take(400).collect::<Vec<_>>());
+}
+
+pub fn ops_of_several_blocks() -> [Conv2d; 7] {
     let ops = [
         // Blocks of depth that end inside a tap, in each pass.
         Conv2d::builder([1, 150, 9, 12], 140, [3, 3]).padding([1, 1]),
@@ -118,8 +118,13 @@ fn shapes_of_several_blocks_match_the_reference() {
         // A batch past the limits of a GPU's grid.
         Conv2d::builder([140_000, 1, 2, 2], 1, [2, 1]),
     ];
+    ops.map(|op| op.build().unwrap())
+}
+
+#[test]
+fn shapes_of_several_blocks_match_the_reference() {
     let mut dice = Dice::new(3);
-    check(&ops.map(|op| case(&mut dice, op.build().unwrap())));
+    check(&ops_of_several_blocks().map(|op| case(&mut dice, op)));
 }
 
 #[test]

@@ -1,13 +1,13 @@
 use super::*;
 use crate::ops::Gemm;
 
-struct Case {
-    op: Gemm,
-    tensors: [Guarded; 3],
-    expected: Vec<Sum>,
+pub struct Case {
+    pub op: Gemm,
+    pub tensors: [Guarded; 3],
+    pub expected: Vec<Sum>,
 }
 
-fn case(dice: &mut Dice, [m, n, k]: [usize; 3], transposed: [bool; 2], batch: usize) -> Case {
+pub fn case(dice: &mut Dice, [m, n, k]: [usize; 3], transposed: [bool; 2], batch: usize) -> Case {
     let stored = |rows, columns, flip| if flip { (columns, rows) } else { (rows, columns) };
     let shapes = [stored(m, k, transposed[0]), stored(k, n, transposed[1]), (m, n)];
     let rows = shapes.map(|(_, columns)| columns + dice.pick(&[0, 0, 1, 19]));
@@ -62,15 +62,15 @@ fn check(cases: &[Case]) {
     });
 }
 
+pub fn random_case(dice: &mut Dice) -> Case {
+    let sizes = [(); 3].map(|()| dice.size(&[0..=9, 1..=40, 1..=150]));
+    let (transposed, batch) = ([dice.flip(), dice.flip()], dice.pick(&[1, 1, 2, 5]));
+    case(dice, sizes, transposed, batch)
+}
+
 #[test]
 fn random_shapes_match_the_reference() {
-    let random = |seed| {
-        let mut dice = Dice::new(seed);
-        let sizes = [(); 3].map(|()| dice.size(&[0..=9, 1..=40, 1..=150]));
-        let (transposed, batch) = ([dice.flip(), dice.flip()], dice.pick(&[1, 1, 2, 5]));
-        case(&mut dice, sizes, transposed, batch)
-    };
-    check(&(0..400).map(random).collect::<Vec<_>>());
+    check(&(0..400).map(|seed| random_case(&mut Dice::new(seed))).collect::<Vec<_>>());
 }
 
 #[test]

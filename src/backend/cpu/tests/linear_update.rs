@@ -101,7 +101,7 @@ fn check(dice: &mut Dice, [rows, ins, outs]: [usize; 3], optimizer: Optimizer) {
 }
 
 /// Shapes that reach each way of cutting the work.
-const CUTS: [[usize; 3]; 8] = [
+pub const CUTS: [[usize; 3]; 8] = [
     // Few rows: threads share the columns, in several blocks; or W's rows, with a long sum for dx.
     [16, 4500, 9],
     [3, 70, 2101],

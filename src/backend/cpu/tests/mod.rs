@@ -1,5 +1,6 @@
 //! Every kernel against a plain `f64` reference, on every instruction set.
 
+mod bf16;
 mod conv;
 mod elementwise;
 mod gemm;
@@ -41,18 +42,26 @@ fn on_every_cpu(mut test: impl FnMut(&mut Cpu<'static>)) {
 }
 
 /// A seeded xorshift generator.
-struct Dice(u64);
+struct Dice {
+    state: u64,
+    /// Whether tensors have only values that `bf16` holds.
+    in_bf16: bool,
+}
 
 impl Dice {
     fn new(seed: u64) -> Self {
-        Self(seed.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+        Self { state: seed.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15), in_bf16: false }
+    }
+
+    fn in_bf16(seed: u64) -> Self {
+        Self { in_bf16: true, ..Self::new(seed) }
     }
 
     fn roll(&mut self, range: RangeInclusive<usize>) -> usize {
-        self.0 ^= self.0 << 13;
-        self.0 ^= self.0 >> 7;
-        self.0 ^= self.0 << 17;
-        range.start() + (self.0 >> 20) as usize % (range.end() - range.start() + 1)
+        self.state ^= self.state << 13;
+        self.state ^= self.state >> 7;
+        self.state ^= self.state << 17;
+        range.start() + (self.state >> 20) as usize % (range.end() - range.start() + 1)
     }
 
     fn flip(&mut self) -> bool {
@@ -71,8 +80,11 @@ impl Dice {
 
     /// Values between −1 and 1.
     fn tensor(&mut self, len: usize) -> Guarded {
-        let values: Vec<_> =
+        let mut values: Vec<_> =
             (0..len).map(|_| self.roll(0..=2_000_000) as f32 / 1e6 - 1.0).collect();
+        if self.in_bf16 {
+            values.iter_mut().for_each(|value| *value = half::bf16::from_f32(*value).to_f32());
+        }
         Guarded::new(&values, self.roll(0..=15))
     }
 }

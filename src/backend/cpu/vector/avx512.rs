@@ -1,12 +1,13 @@
-//! Sixteen lanes, with AVX-512F.
+//! Sixteen lanes, with AVX-512F. Pairs need AVX-512 BF16 and BW too.
 
 // Each body is only intrinsics, whose conditions are exactly those that the trait states.
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 use super::{MAX_LANES, Vector, avx2};
-use crate::tensor::{Float, bf16};
+use crate::tensor::{DType, Float, bf16};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(__m512);
@@ -94,6 +95,37 @@ impl Vector for Avx512 {
     #[inline(always)]
     unsafe fn rounded_to_bf16(self) -> Self {
         Self(_mm512_castsi512_ps(_mm512_and_si512(self.upper_bf16(), _mm512_set1_epi32(!0xffff))))
+    }
+
+    #[inline(always)]
+    unsafe fn load_pairs<T: Float>(from: *const T, left: usize) -> Self {
+        if const { !matches!(T::DTYPE, DType::Bf16) } {
+            let lower = Self::load_up_to(from, left);
+            let upper = Self::load_up_to(from.wrapping_add(16), left.saturating_sub(16));
+            Self(transmute::<__m512bh, __m512>(_mm512_cvtne2ps_pbh(upper.0, lower.0)))
+        } else if left >= 32 {
+            Self(_mm512_loadu_ps(from.cast()))
+        } else {
+            Self(_mm512_castsi512_ps(_mm512_maskz_loadu_epi16((1 << left) - 1, from.cast())))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn as_first(self) -> Self {
+        Self(_mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(self.0))))
+    }
+
+    #[inline(always)]
+    unsafe fn with_second(self, values: Self) -> Self {
+        let both = _mm512_or_si512(_mm512_castps_si512(self.0), _mm512_castps_si512(values.0));
+        Self(_mm512_castsi512_ps(both))
+    }
+
+    #[inline(always)]
+    unsafe fn mul_add_pairs(self, factor: Self, addend: Self) -> Self {
+        let (a, b) =
+            (transmute::<__m512, __m512bh>(self.0), transmute::<__m512, __m512bh>(factor.0));
+        Self(_mm512_dpbf16_ps(addend.0, a, b))
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod pairs;
 #[cfg(test)]
 mod plain;
 mod portable;
@@ -36,8 +37,6 @@ pub trait Vector: Copy {
     const TILE_VECTORS: usize;
 
     unsafe fn splat(value: f32) -> Self;
-    unsafe fn load_f32(from: *const f32) -> Self;
-    unsafe fn store_f32(self, to: *mut f32);
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn mul(self, other: Self) -> Self;
     unsafe fn div(self, other: Self) -> Self;
@@ -133,19 +132,42 @@ pub trait Vector: Copy {
         }
     }
 
-    // The rest are the cases of the above that an instruction set may have a faster way for.
+    // These four treat a lane as a pair of `bf16`s. Only `Isa::run_paired` may run them.
 
+    /// Reads two values for each lane, or as many as are `left`, and makes the others 0.
     #[inline(always)]
-    unsafe fn load_first_f32(from: *const f32, count: usize) -> Self {
-        // SAFETY: as for `load_first`.
-        unsafe { load_each(from, count) }
+    unsafe fn load_pairs<T: Float>(from: *const T, left: usize) -> Self {
+        // SAFETY: passed on to the caller.
+        unsafe { pairs::load(from, left) }
     }
 
+    /// Pairs of these values, which `bf16` holds exactly, and 0.
     #[inline(always)]
-    unsafe fn store_first_f32(self, to: *mut f32, count: usize) {
-        // SAFETY: as for `store_first`.
-        unsafe { store_each(self, to, count) }
+    unsafe fn as_first(self) -> Self {
+        // SAFETY: passed on to the caller.
+        unsafe { pairs::as_first(self) }
     }
+
+    /// Puts such values in place of those zeros.
+    #[inline(always)]
+    unsafe fn with_second(self, values: Self) -> Self {
+        // SAFETY: passed on to the caller.
+        unsafe { pairs::with_second(self, values) }
+    }
+
+    /// Adds both products of each lane's pairs to `addend`'s `f32`.
+    #[inline(always)]
+    unsafe fn mul_add_pairs(self, factor: Self, addend: Self) -> Self {
+        // SAFETY: passed on to the caller.
+        unsafe { pairs::mul_add(self, factor, addend) }
+    }
+
+    // The rest are the loads and stores for each type, which kernels call through those above.
+
+    unsafe fn load_f32(from: *const f32) -> Self;
+    unsafe fn store_f32(self, to: *mut f32);
+    unsafe fn load_first_f32(from: *const f32, count: usize) -> Self;
+    unsafe fn store_first_f32(self, to: *mut f32, count: usize);
 
     #[inline(always)]
     unsafe fn load_bf16(from: *const bf16) -> Self {
@@ -171,19 +193,13 @@ pub trait Vector: Copy {
         unsafe { store_each(self, to, count) }
     }
 
-    #[inline(always)]
-    unsafe fn rounded_to_bf16(self) -> Self {
-        let mut lanes = [bf16::ZERO; MAX_LANES];
-        // SAFETY: `lanes` holds any vector.
-        unsafe {
-            self.store_bf16(lanes.as_mut_ptr());
-            Self::load_bf16(lanes.as_ptr())
-        }
-    }
+    unsafe fn rounded_to_bf16(self) -> Self;
 }
 
+// These two are the slow way. Inlined in every unrolled kernel, they would take minutes to compile.
+
 /// Reads `count` lanes one at a time, and makes the others 0.
-#[inline(always)]
+#[inline(never)]
 unsafe fn load_each<V: Vector, T: Float>(from: *const T, count: usize) -> V {
     let mut lanes = [0.0; MAX_LANES];
     // SAFETY: the caller promises `count` values, and `lanes` holds any vector.
@@ -194,7 +210,7 @@ unsafe fn load_each<V: Vector, T: Float>(from: *const T, count: usize) -> V {
 }
 
 /// Writes `count` lanes one at a time.
-#[inline(always)]
+#[inline(never)]
 unsafe fn store_each<V: Vector, T: Float>(vector: V, to: *mut T, count: usize) {
     let mut lanes = [0.0; MAX_LANES];
     // SAFETY: the caller promises room for `count` values, and `lanes` holds any vector.

@@ -2,7 +2,8 @@
 
 use std::array::from_fn;
 
-use super::{MAX_LANES, Vector};
+use super::{MAX_LANES, Vector, load_each, store_each};
+use crate::tensor::bf16;
 
 #[derive(Clone, Copy)]
 pub struct Plain<const LANES: usize, const TILE_VECTORS: usize>([f32; LANES]);
@@ -23,6 +24,21 @@ impl<const LANES: usize, const TILE_VECTORS: usize> Vector for Plain<LANES, TILE
     unsafe fn store_f32(self, to: *mut f32) {
         // SAFETY: the caller promises `LANES` writable values.
         unsafe { *to.cast() = self.0 }
+    }
+
+    unsafe fn load_first_f32(from: *const f32, count: usize) -> Self {
+        // SAFETY: the caller promises `count` readable values.
+        unsafe { load_each(from, count) }
+    }
+
+    unsafe fn store_first_f32(self, to: *mut f32, count: usize) {
+        // SAFETY: the caller promises `count` writable values.
+        unsafe { store_each(self, to, count) }
+    }
+
+    #[inline(never)]
+    unsafe fn rounded_to_bf16(self) -> Self {
+        Self(self.0.map(|lane| bf16::from_f32(lane).to_f32()))
     }
 
     unsafe fn add(self, other: Self) -> Self {
@@ -53,6 +69,7 @@ impl<const LANES: usize, const TILE_VECTORS: usize> Vector for Plain<LANES, TILE
         self.0.iter().sum()
     }
 
+    #[inline(never)]
     unsafe fn transpose(rows: &mut [Self; MAX_LANES]) {
         let old = *rows;
         for (i, row) in rows[..LANES].iter_mut().enumerate() {

@@ -8,7 +8,7 @@ mod ranks;
 
 use clap::Args;
 use gradwire::doctor::{Case, Subject};
-use gradwire::train::{Device, default_threads};
+use gradwire::train::{Device, Precision, default_threads};
 use gradwire::{Cpu, Error, ErrorKind, InstructionSet, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
@@ -21,7 +21,7 @@ use crate::output::{Output, printable};
 const FAILURES_SHOWN: usize = 5;
 
 #[derive(Args)]
-#[command(after_help = "It checks the CPU and each GPU, or what --device names. A GPU is checked \
+#[command(after_help = "It checks the CPU and each GPU, or what --device names. Each is checked \
 in every type that it has, unless --dtype is tf32 or bf16. With several ranks, it also checks each \
 link between them, and each collective.")]
 pub struct Doctor {
@@ -80,13 +80,16 @@ impl Visit<'_> {
         let (version, threads) = (env!("CARGO_PKG_VERSION"), self.threads);
         let [kernels, widest] =
             [cpu.instruction_set(), InstructionSet::native()].map(|set| set.to_string());
+        let pairs = cpu.uses_avx512_bf16();
+        let with = if pairs { " with AVX-512 BF16" } else { "" };
         self.output.either(
             &json!({
                 "event": "start", "version": version, "cuda": cfg!(feature = "cuda"),
                 "kernels": kernels, "widest_kernels": widest, "threads": threads,
+                "avx512_bf16": pairs,
             }),
             &format!(
-                "gradwire {version}\ncpu: {kernels} kernels (the processor has {widest}), \
+                "gradwire {version}\ncpu: {kernels} kernels{with} (the processor has {widest}), \
                  threads: {threads}"
             ),
         )?;
@@ -95,11 +98,13 @@ impl Visit<'_> {
             Device::Cpu => Vec::new(),
             _ => self.gpus(local_ranks)?,
         };
-        if subjects.is_empty() {
-            group.dtype.check_on_cpu()?;
-        }
         if !matches!(group.device, Device::Cuda(_)) {
-            subjects.insert(0, (Device::Cpu, Subject::cpu(cpu)?));
+            if group.dtype != Precision::Tf32 {
+                subjects.insert(0, (Device::Cpu, Subject::cpu_bf16(Cpu::new(threads)?)?));
+            }
+            if group.dtype != Precision::Bf16 {
+                subjects.insert(0, (Device::Cpu, Subject::cpu(cpu)?));
+            }
         }
         Ok(subjects)
     }
