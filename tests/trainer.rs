@@ -2,12 +2,16 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use gradwire::comm::{Communicator, Config};
 use gradwire::nn::Model;
-use gradwire::train::{Event, Summary, TrainOptions, train};
+use gradwire::train::{Event, Summary, SyncMode, TrainOptions, train};
 use gradwire::{Error, ErrorKind, Result};
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
 
 /// Those of `fashion` that have parameters: two convs, and then two linear layers.
 const LAYERS: [&str; 4] = ["0", "2", "5", "7"];
@@ -78,7 +82,7 @@ fn steps_allocate_nothing() {
             .unwrap();
         let adjust = |_, options: &mut TrainOptions| {
             (options.threads, options.settings.accumulate) = (Some(2), Some(2));
-            options.plan = Some(path.clone());
+            (options.plan, options.stop) = (Some(path.clone()), Some(Arc::default()));
         };
         let results = on_two_ranks(adjust, |_, event| assert_no_allocations(event));
         assert!(results.into_iter().all(|summary| summary.unwrap().steps == 40));
@@ -87,8 +91,6 @@ fn steps_allocate_nothing() {
 
 #[cfg(feature = "cuda")]
 mod gpu {
-    use gradwire::train::SyncMode;
-
     use super::*;
 
     #[test]
@@ -163,4 +165,71 @@ fn a_save_that_fails_at_the_end_fails_every_rank() {
     for error in results.into_iter().map(Result::unwrap_err) {
         assert!(error.kind() == ErrorKind::Runtime && error.to_string().contains("w.safetensors"));
     }
+}
+
+#[test]
+fn one_ranks_flag_stops_all_and_an_evaluation_that_it_cut_short_is_made_up() {
+    let (folder, flag) = (tempfile::tempdir().unwrap(), Arc::new(AtomicBool::new(false)));
+    let data = folder.path().join("data");
+    let (x, y) = (vec![0; 4 * 784 * size_of::<f32>()], [0, 1, 2, 3]);
+    let tensors =
+        [("x", Dtype::F32, vec![4, 1, 28, 28], &x[..]), ("y", Dtype::U8, vec![4], &y[..])];
+    let views = tensors
+        .map(|(name, dtype, shape, bytes)| (name, TensorView::new(dtype, shape, bytes).unwrap()));
+    safetensors::serialize_to_file(views, None, &data).unwrap();
+    let plan = LAYERS
+        .map(|name| serde_json::json!({ "layer": name, "sync": SyncMode::Dense.to_string() }));
+    std::fs::write(folder.path().join("plan"), serde_json::json!({ "plan": plan }).to_string())
+        .unwrap();
+
+    let adjust = |rank, options: &mut TrainOptions| {
+        (options.data, options.eval) = (Some(data.clone()), Some(data.clone()));
+        (options.settings.batch, options.settings.steps) = (Some(2), Some(5));
+        (options.checkpoint, options.resume) = (Some(folder.path().join("kept")), true);
+        (options.plan, options.save) =
+            ["plan", "weights"].map(|it| Some(folder.path().join(it))).into();
+        options.stop = (rank == 1).then(|| Arc::clone(&flag));
+    };
+    let evaluated = Mutex::new(Vec::new());
+    let observe = |rank, event: Event<'_>| {
+        match event {
+            // The second epoch's last step is reported just before its evaluation.
+            Event::Step(step) if rank == 1 && step.step == 4 => flag.store(true, Ordering::Relaxed),
+            Event::Evaluation(it) if rank == 0 => evaluated.lock().unwrap().push(it.step),
+            _ => {}
+        }
+        Ok(())
+    };
+    let endings = || {
+        let summaries = on_two_ranks(adjust, observe).into_iter().map(Result::unwrap);
+        summaries.map(|it| (it.steps, it.is_stopped)).collect::<Vec<_>>()
+    };
+    assert_eq!(endings(), [(4, true); 2]);
+    assert_eq!(*evaluated.lock().unwrap(), [2]);
+    assert!(!folder.path().join("weights").exists());
+    flag.store(false, Ordering::Relaxed);
+    assert_eq!(endings(), [(5, false); 2]);
+    assert_eq!(*evaluated.lock().unwrap(), [2, 4, 5]);
+}
+
+#[test]
+fn saving_is_no_part_of_a_steps_time() {
+    const PAUSE: Duration = Duration::from_millis(300);
+    let (folder, mut options) = (tempfile::tempdir().unwrap(), TrainOptions::default());
+    (options.checkpoint, options.checkpoint_every) = (Some(folder.path().into()), Some(1));
+    (options.settings.steps, options.settings.batch) = (Some(2), Some(1));
+    let (model, mut saved) = (Model::open("fashion").unwrap(), None::<Instant>);
+    train(&model, &options, &mut Communicator::single(), |event| {
+        match (event, saved) {
+            (Event::Checkpoint(_), None) => {
+                std::thread::sleep(PAUSE);
+                saved = Some(Instant::now());
+            }
+            (Event::Step(step), Some(saved)) => assert!(step.time <= saved.elapsed(), "{step:?}"),
+            _ => {}
+        }
+        Ok(())
+    })
+    .unwrap();
+    assert!(saved.is_some());
 }

@@ -7,7 +7,7 @@ use super::bucket::Turn;
 use super::factored::{Around, Learning};
 use super::rooms::{Route, Target, apart};
 use super::stage::{Flow, Op};
-use super::{Blueprint, Exchange, Network, Rank, Tensor};
+use super::{Blueprint, Exchange, Network, Rank};
 use crate::Result;
 use crate::backend::Stream;
 use crate::ops::{Optimizer, Slices};
@@ -22,10 +22,10 @@ pub(crate) struct Part {
 }
 
 pub(crate) struct Learner<B: Exchange> {
-    optimizer: Optimizer,
+    pub(super) optimizer: Optimizer,
     /// One of each for each bucket.
     gradients: Vec<B::Buffer<f32>>,
-    states: Vec<B::Buffer<f32>>,
+    pub(super) states: Vec<B::Buffer<f32>>,
     /// This rank's share of a scattered bucket's turn: its gradients, and then its new weights.
     share: B::Buffer<f32>,
     /// The gradients that pass between stages.
@@ -180,27 +180,6 @@ impl<B: Exchange> Learner<B> {
                 backend.copy(Stream::Exchange, from, to)
             })?;
             rank.all_gather(len, B::view(share, mine), B::view_mut(weights, all.clone()))?;
-        }
-        Ok(())
-    }
-
-    /// Streams the optimizer's state that this rank keeps for each tensor to `take`, in no stated
-    /// order.
-    pub fn read_state(
-        &self,
-        backend: &mut B,
-        blueprint: &Blueprint,
-        mut take: impl FnMut(&Tensor, &[f32]) -> Result<()>,
-    ) -> Result<()> {
-        let (moments, mut values) = (self.optimizer.state_len(1), Vec::new());
-        for tensor in &blueprint.tensors {
-            let index = tensor.placement.bucket;
-            let pieces = tensor.pieces();
-            for range in pieces.flat_map(|it| blueprint.buckets[index].state_of(it.held, moments)) {
-                values.resize(range.len(), 0.0);
-                backend.download(B::view(&self.states[index], range), &mut values)?;
-                take(tensor, &values)?;
-            }
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ mod rank;
 mod rooms;
 mod rows;
 mod stage;
+mod state;
 mod tensor;
 
 pub(crate) use batch_norm::{Mode, NormLens};

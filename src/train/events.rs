@@ -1,5 +1,6 @@
 //! What a run reports.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::comm::Route;
@@ -19,6 +20,22 @@ pub enum Event<'a> {
     Evaluation(Evaluation),
     /// This many samples have been predicted so far.
     Predicted(usize),
+    /// A checkpoint is safe on the disk.
+    Checkpoint(Saved<'a>),
+    /// The last evaluation was the best so far, and its weights are safe on the disk.
+    Best(Saved<'a>),
+}
+
+/// A file that was written between steps.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Saved<'a> {
+    /// The steps taken so far.
+    pub step: u64,
+    /// On rank 0's host.
+    pub path: &'a Path,
+    /// How long the run stood still for it.
+    pub time: Duration,
 }
 
 /// What is about to run.
@@ -43,8 +60,10 @@ pub struct Start {
     pub samples: usize,
     /// The names of an image folder's classes, by number. Other data has none.
     pub classes: Vec<String>,
-    /// The batches that will be run.
+    /// The batches of the whole run, those before a checkpoint included.
     pub steps: u64,
+    /// The step of the checkpoint that the run resumes from, if it does.
+    pub resumed: Option<u64>,
     /// How each layer that has parameters will be trained. Prediction has none.
     pub plan: Vec<LayerPlan>,
 }
@@ -59,8 +78,10 @@ pub struct Step {
     pub loss: f64,
     /// The samples in the global batch.
     pub samples: usize,
-    /// Since the step or evaluation before it ended, by the clock of this rank's device.
+    /// Since the step, evaluation or save before it ended, by the clock of this rank's device.
     pub time: Duration,
+    /// The learning rate of its update.
+    pub lr: f64,
 }
 
 /// The model's score on the evaluation set.
@@ -80,7 +101,7 @@ pub struct Evaluation {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The updates made.
+    /// The updates made, those before a checkpoint included.
     pub steps: u64,
     /// Over all ranks.
     pub samples_per_second: f64,
@@ -94,6 +115,12 @@ pub struct Summary {
     pub plan: Vec<LayerPlan>,
     /// One step's time, as the mean over steps and ranks.
     pub times: PhaseTimes,
+    /// The evaluation whose weights `save_best` holds.
+    pub best: Option<Evaluation>,
+    /// The newest checkpoint that the run wrote or resumed from.
+    pub checkpoint: Option<PathBuf>,
+    /// Whether the flag `stop` ended the run before its time.
+    pub is_stopped: bool,
 }
 
 /// The parts of a step. On a GPU, updates and communication count only where no computation

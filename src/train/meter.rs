@@ -35,6 +35,8 @@ const COMPARED_AT_ONCE: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Meter {
+    /// Whether the first step has been dropped.
+    is_warm: bool,
     steps: u64,
     samples: u64,
     sent: u64,
@@ -61,8 +63,8 @@ impl Meter {
         times: &StepTimes,
     ) -> Result<()> {
         // The first step touches every page for the first time, so it is not typical.
-        if lap.step == 2 {
-            *self = Self::default();
+        if self.steps == 1 && !self.is_warm {
+            *self = Self { is_warm: true, ..Self::default() };
         }
         let (slot, exchange) =
             (self.steps as usize % COMPARED_AT_ONCE, times.phases[Phase::Communication as usize]);

@@ -21,7 +21,10 @@
 //! # Ok::<(), gradwire::Error>(())
 //! ```
 
+mod best;
+mod checkpoint;
 mod classes;
+mod course;
 mod device;
 mod doubts;
 mod events;
@@ -35,12 +38,13 @@ mod rate;
 mod run;
 mod scorer;
 mod step;
+mod stop;
 mod terms;
 mod threads;
 mod weights;
 
 pub use device::{Device, Precision};
-pub use events::{Evaluation, Event, PhaseTimes, Prediction, Start, Step, Summary};
+pub use events::{Evaluation, Event, PhaseTimes, Prediction, Saved, Start, Step, Summary};
 pub use options::{PredictOptions, TrainOptions};
 pub use planning::{Outlook, PlanOptions};
 pub use threads::{default_threads, fair_threads};

@@ -1,6 +1,8 @@
 //! What a run is asked to do, and the defaults for what it is not told.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::rate::Rate;
 use super::{Device, Precision, SyncMode};
@@ -40,6 +42,60 @@ pub struct TrainOptions {
     pub sync: Option<SyncMode>,
     /// A plan file to follow, in place of the planner. It excludes `sync`.
     pub plan: Option<PathBuf>,
+    /// Where to write the weights whenever an evaluation is the best so far: the highest in
+    /// accuracy, or the lowest in loss where there is no accuracy.
+    pub save_best: Option<PathBuf>,
+    /// A folder for checkpoints, on rank 0's host. Unless `resume` is set, it must hold none yet.
+    pub checkpoint: Option<PathBuf>,
+    /// The steps between checkpoints. Without it, an epoch's. A run also writes one as it ends.
+    pub checkpoint_every: Option<u64>,
+    /// Continues from the newest whole checkpoint, in place of `init`, if there is one.
+    pub resume: bool,
+    /// Once this is set on any rank, all stop after the same step and write a checkpoint, if they
+    /// have a folder for one. They leave `save` alone, and return a [`Summary`](super::Summary) that
+    /// `is_stopped`. The run only reads it, so a signal handler may set it.
+    pub stop: Option<Arc<AtomicBool>>,
+}
+
+impl TrainOptions {
+    pub(super) fn check_checkpoint_flags(&self) -> Result<()> {
+        let needy =
+            [("--resume", self.resume), ("--checkpoint-every", self.checkpoint_every.is_some())];
+        for (flag, is_given) in needy {
+            ensure!(
+                !is_given || self.checkpoint.is_some(),
+                "{flag} needs a folder of checkpoints; add --checkpoint DIR"
+            );
+        }
+        ensure!(self.checkpoint_every != Some(0), "--checkpoint-every must be at least 1");
+        Ok(())
+    }
+
+    /// Proves that the weights can be written, and that this destroys nothing else.
+    pub(super) fn check_outputs(&self, comm: &Communicator, model: &Model) -> Result<()> {
+        let Self { data, eval, plan, save, save_best, .. } = self;
+        let inputs =
+            [data.as_deref(), eval.as_deref(), plan.as_deref(), Some(Path::new(&model.origin))];
+        save.iter().chain(save_best).try_for_each(|path| check_output(comm, path, &inputs))?;
+        if let (Some(last), Some(best), 0) = (save, save_best, comm.rank()) {
+            ensure!(
+                resolved(last) != resolved(best),
+                "{}: --save would replace the weights that --save-best keeps there; give each a \
+                 file of its own",
+                best.display()
+            );
+        }
+        Ok(())
+    }
+}
+
+/// One spelling for all paths of a file, which need not exist yet.
+fn resolved(path: &Path) -> PathBuf {
+    let within = || {
+        let whole = std::path::absolute(path).ok()?;
+        Some(whole.parent()?.canonicalize().ok()?.join(whole.file_name()?))
+    };
+    path.canonicalize().ok().or_else(within).unwrap_or_else(|| path.to_owned())
 }
 
 /// The inputs and output of [`predict`](super::predict).

@@ -1,34 +1,36 @@
 //! A whole training run: check everything, allocate, step, and save.
 
-use std::collections::VecDeque;
 use std::path::Path;
 
+use super::checkpoint::{Checkpoints, Record};
+use super::course::{Course, Progress};
+use super::gather::from_first;
 use super::memory::{Need, free_per_rank};
-use super::meter::{Lap, Meter};
-use super::options::{Recipe, check_output, one_pass};
-use super::planning::{self, StepShape};
+use super::options::{Recipe, one_pass};
+use super::planning::{self, StepShape, StoredPlan};
 use super::scorer::Scorer;
 use super::step::Trainer;
 use super::terms::Terms;
 use super::weights::{self, WeightsFile};
-use super::{Evaluation, Event, Observer, Start, Step, Summary, TrainOptions, doubts};
+use super::{Event, Observer, Start, Summary, TrainOptions, doubts};
+use crate::Result;
 use crate::backend::Description;
 use crate::comm::{Reduction, Route, gather};
 use crate::data::{self, Dataset, Loader, Schedule, Task};
+use crate::error::ensure;
 use crate::nn::{Blueprint, Capacity, Exchange, Learner, Model, Network, Rank, Seat};
 use crate::ops::Loss;
 use crate::plan::Plan;
 use crate::sys::usage;
-use crate::{Error, Result};
 
 /// A run's input, once it has passed every check.
-struct Job {
+pub(super) struct Job {
     loss: Loss,
-    recipe: Recipe,
+    pub recipe: Recipe,
     init: Option<WeightsFile>,
-    data: Dataset,
-    held_out: Option<Dataset>,
-    schedule: Schedule,
+    pub data: Dataset,
+    pub held_out: Option<Dataset>,
+    pub schedule: Schedule,
     capacity: Capacity,
     plan: Plan,
 }
@@ -45,7 +47,7 @@ pub(super) fn run<B: Exchange>(
     if is_fallback {
         observe(Event::Warning(&format!("falling back to the transport {transport}: {reason}")))?;
     }
-    let job = Job::check(rank, model, options, observe)?;
+    let (job, keeping) = Job::check(rank, model, options, observe)?;
     let doubts = doubts::warnings(model, job.loss, options, job.schedule.steps);
     let warnings = job.held_out.iter().chain([&job.data]).flat_map(Dataset::warnings);
     for warning in warnings.chain(&doubts) {
@@ -53,49 +55,53 @@ pub(super) fn run<B: Exchange>(
     }
 
     let blueprint = Blueprint::new(model, rank.seat(), &job.plan);
-    let mut trainer = job.allocate(rank, &blueprint)?;
+    let resumed = keeping.as_ref().and_then(|it| it.0.resumed()).map(|(_, record)| record.step);
+    let mut trainer = job.allocate(rank, &blueprint, resumed)?;
     let plan = job.plan.layers().to_vec();
-    let start = Start { plan, ..start(rank, model, &job.data, &job.schedule)? };
-    observe(Event::Start(&start))?;
-    let (meter, evaluation) = job.train(rank, &mut trainer, observe)?;
+    let start = Start { plan, resumed, ..start(rank, model, &job.data, &job.schedule)? };
+    let (job, trainer, progress) = (&job, &mut trainer, Progress::default());
+    let mut course = Course { job, options, rank, trainer, observe, keeping, progress };
+    course.resume()?;
+    (course.observe)(Event::Start(&start))?;
+    let Progress { step, meter, evaluation, best, checkpoint, is_stopped } = course.run()?;
 
     let rates = meter.rates(rank.comm)?;
     let mut peak = [usage::peak_resident_bytes()];
     rank.comm.all_reduce(&mut peak, Reduction::Max)?;
-    if let Some(path) = &options.save {
-        weights::check_replicas(rank, &trainer.network, &trainer.learner)?;
-        let inherited = job.init.as_ref().and_then(WeightsFile::class_names);
-        // Other data may give the same class numbers another meaning.
-        let inherited = inherited.as_deref().filter(|_| job.schedule.steps == 0);
-        weights::save(rank, &trainer.network, path, job.data.class_names().or(inherited))?;
+    if let Some(path) = options.save.as_ref().filter(|_| !is_stopped) {
+        job.save(rank, trainer, path)?;
     }
     Ok(Summary {
-        steps: job.schedule.steps,
+        steps: step,
         samples_per_second: rates.samples_per_second,
         sent_bytes_per_step: rates.sent_bytes_per_step,
         peak_resident_bytes: peak[0],
         evaluation,
         plan: start.plan,
         times: rates.times,
+        best,
+        checkpoint,
+        is_stopped,
     })
 }
 
 impl Job {
-    /// Makes the cheap checks first, and allocates no part of the model.
+    /// Makes the cheap checks first, and allocates no part of the model. With a folder of checkpoints
+    /// comes the record of where the run starts.
     fn check<B: Exchange>(
         rank: &mut Rank<'_, B>,
         model: &Model,
         options: &TrainOptions,
         observe: &mut Observer<'_>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Option<(Checkpoints, Record)>)> {
         let blueprint = &Blueprint::leanest(model, Seat { rank: 0, ..rank.seat() });
         let loss = model.training_loss()?;
         let recipe = Recipe::new(&options.settings.or(model.settings()))?;
         let (data, eval) = (options.data.as_deref(), options.eval.as_deref());
-        if let Some(path) = &options.save {
-            let inputs = [data, eval, options.plan.as_deref(), Some(Path::new(&model.origin))];
-            check_output(rank.comm, path, &inputs)?;
-        }
+        // First, since the weights may be saved in the folder that this makes.
+        let open = |path| Checkpoints::open(rank.comm, path, options.resume, model);
+        let checkpoints = options.checkpoint.as_deref().map(open).transpose()?;
+        options.check_outputs(rank.comm, model)?;
         let init = options.init.as_ref().map(|path| WeightsFile::open(path, model, blueprint));
         let init = init.transpose()?;
         let (optimizer, ranks) = (recipe.optimizer, rank.comm.size());
@@ -117,6 +123,11 @@ impl Job {
         };
         let (data, held_out) = data::open_training(data, eval, &task)?;
         Terms::of_data(&data, held_out.as_ref()).agree(rank.comm)?;
+        ensure!(
+            options.save_best.is_none() || held_out.is_some(),
+            "--save-best needs an evaluation set to tell the best weights by; add --eval, or give \
+             --data a test split"
+        );
         let schedule = recipe.schedule(data.len(), rank.comm);
         doubts::check_parts(model, &schedule, data.len())?;
         // Otherwise a fault in the evaluation set would show only once an epoch's work is done.
@@ -132,20 +143,40 @@ impl Job {
         let shape = StepShape { batch, accumulate: schedule.accumulate, optimizer };
         let need =
             Need { capacity, staging_bytes, addresses: usage::address_space_bytes(), ..least };
-        let plans = planning::plans(rank, model, options, shape, observe)?;
+        let resumed = checkpoints.as_ref().and_then(Checkpoints::resumed);
+        let stored = resumed.as_ref().map(|(_, it)| it.plan.plans(rank, model, options, shape));
+        let plans = match stored.transpose()?.flatten() {
+            Some(plans) => plans,
+            None => planning::plans(rank, model, options, shape, observe)?,
+        };
         let plan = need.choose(rank, plans, observe)?;
-        Ok(Self { loss, recipe, init, data, held_out, schedule, capacity, plan })
+
+        let mut record = None;
+        if checkpoints.is_some() {
+            let stored = StoredPlan::new(rank, model, options, shape, &plan)?;
+            let record =
+                record.insert(Record::new(model, (&recipe, schedule.steps), &data, stored)?);
+            if let Some((path, saved)) = resumed {
+                let warnings = from_first(rank.comm, &record.continue_from(&path, saved)?)?;
+                warnings.iter().try_for_each(|warning| observe(Event::Warning(warning)))?;
+            }
+        }
+        let job = Self { loss, recipe, init, data, held_out, schedule, capacity, plan };
+        Ok((job, checkpoints.zip(record)))
     }
 
+    /// A run that is `resumed` at some step has yet to load its weights.
     fn allocate<'a, B: Exchange>(
         &self,
         rank: &mut Rank<'_, B>,
         blueprint: &'a Blueprint,
+        resumed: Option<u64>,
     ) -> Result<Trainer<'a, B>> {
         let Self { loss, recipe, capacity, schedule, .. } = *self;
-        let loader = Loader::start(self.data.clone(), schedule)?;
+        let loader = Loader::start_after(self.data.clone(), schedule, resumed.unwrap_or(0))?;
         let mut network = Network::new(rank, blueprint, capacity, Some(recipe.optimizer))?;
         match &self.init {
+            _ if resumed.is_some() => {}
             Some(file) => file.load(rank, &mut network)?,
             None => network.write_weights(&mut rank.backend, |tensor, first, values| {
                 tensor.initialize(recipe.seed, first, values);
@@ -158,62 +189,18 @@ impl Job {
         Ok(Trainer { network, learner, scorer, loader, parts: schedule.accumulate, capacity })
     }
 
-    fn train<B: Exchange>(
+    /// Writes the weights, if they are finite and the replicas match. Every rank calls this.
+    pub fn save<B: Exchange>(
         &self,
         rank: &mut Rank<'_, B>,
-        trainer: &mut Trainer<'_, B>,
-        observe: &mut Observer<'_>,
-    ) -> Result<(Meter, Option<Evaluation>)> {
-        let (steps, epoch) = (self.schedule.steps, self.recipe.steps_per_epoch(self.data.len()));
-        let mut meter = Meter::default();
-        let mut unread = VecDeque::with_capacity(B::LEAD + 1);
-        for step in 1..=steps {
-            let lr = self.recipe.rate.at(step, steps);
-            unread.push_back(Lap::run(rank, step, |rank| trainer.step(rank, step, lr))?);
-            let ends_epoch = step % epoch == 0 && step < steps && self.held_out.is_some();
-            // A step is read once later ones are queued, and before anything evaluates or saves it.
-            let lead = if ends_epoch || step == steps { 0 } else { B::LEAD };
-            for lap in unread.drain(..unread.len().saturating_sub(lead)) {
-                let times = rank.timeline.take(&mut rank.backend)?;
-                let Lap { step, samples, .. } = lap;
-                let loss = self.finite(trainer.scorer.read()?.loss, "the loss at", step)?;
-                meter.add(rank, &lap, &times)?;
-                observe(Event::Step(Step { step, loss, samples, time: times.whole }))?;
-            }
-            if ends_epoch {
-                self.evaluate(rank, trainer, step, observe)?;
-            }
-        }
-        Ok((meter, self.evaluate(rank, trainer, steps, observe)?))
-    }
-
-    fn evaluate<B: Exchange>(
-        &self,
-        rank: &mut Rank<'_, B>,
-        trainer: &mut Trainer<'_, B>,
-        step: u64,
-        observe: &mut Observer<'_>,
-    ) -> Result<Option<Evaluation>> {
-        let Some(set) = &self.held_out else { return Ok(None) };
-        let evaluation = trainer.evaluate(rank, set, step)?;
-        self.finite(evaluation.loss, "the evaluation loss after", step)?;
-        observe(Event::Evaluation(evaluation))?;
-        Ok(Some(evaluation))
-    }
-
-    /// Stops the run at a loss that is not finite, and looks for the cause in the data.
-    fn finite(&self, loss: f64, what: &str, step: u64) -> Result<f64> {
-        // The sum is kept in `f64`, but a loss is an `f32`.
-        if (loss as f32).is_finite() {
-            return Ok(loss);
-        }
-        let mut arrays = self.held_out.iter().chain([&self.data]).filter(|set| set.is_array());
-        let fault = arrays.find_map(|set| set.verify(0..set.len()).err());
-        Err(Error::runtime(format!(
-            "{what} step {step} is {}, not finite, so the run stopped and nothing was saved; {}",
-            loss as f32,
-            fault.map_or("lower --lr, or scale the data".to_owned(), |fault| fault.to_string())
-        )))
+        trainer: &Trainer<'_, B>,
+        path: &Path,
+    ) -> Result<()> {
+        weights::check_replicas(rank, &trainer.network, &trainer.learner)?;
+        let inherited = self.init.as_ref().and_then(WeightsFile::class_names);
+        // Other data may give the same class numbers another meaning.
+        let inherited = inherited.as_deref().filter(|_| self.schedule.steps == 0);
+        weights::save(rank, &trainer.network, path, self.data.class_names().or(inherited))
     }
 }
 
@@ -235,6 +222,7 @@ pub(super) fn start<B: Exchange>(
         samples: data.len(),
         classes: data.class_names().unwrap_or_default().to_vec(),
         steps: schedule.steps,
+        resumed: None,
         plan: Vec::new(),
     })
 }

@@ -3,6 +3,7 @@
 use super::Evaluation;
 use super::options::one_pass;
 use super::scorer::Scorer;
+use super::stop::Stop;
 use crate::Result;
 use crate::data::{Dataset, Loader};
 use crate::nn::{Exchange, Learner, Mode, Network, Part, Rank};
@@ -41,13 +42,14 @@ impl<B: Exchange> Trainer<'_, B> {
         Ok(samples)
     }
 
-    /// Every step's loss must have been read.
+    /// Every step's loss must have been read. None if the run was stopped meanwhile.
     pub fn evaluate(
         &mut self,
         rank: &mut Rank<'_, B>,
         data: &Dataset,
         step: u64,
-    ) -> Result<Evaluation> {
+        stop: &Stop,
+    ) -> Result<Option<Evaluation>> {
         let Self { network, scorer, capacity, .. } = self;
         rank.timeline.pause();
         let schedule = one_pass(data.len(), *capacity * rank.comm.size(), rank.comm);
@@ -58,15 +60,17 @@ impl<B: Exchange> Trainer<'_, B> {
             network.forward(rank, Mode::Evaluation)?;
             scorer.add(&mut rank.backend, network, data.len(), None)?;
             // Ranks keep pace with each other, so that a lost one is noticed within a batch.
-            rank.comm.barrier()?;
+            if stop.agreed(rank.comm)? {
+                return Ok(None);
+            }
         }
         scorer.combine(rank)?;
         let score = scorer.read()?;
-        Ok(Evaluation {
+        Ok(Some(Evaluation {
             step,
             loss: score.loss,
             accuracy: data.has_classes().then_some(score.correct / data.len() as f64),
-        })
+        }))
     }
 }
 

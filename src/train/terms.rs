@@ -1,7 +1,10 @@
 //! Refusing ranks that were asked for different runs. A launcher can start each with its own flags,
 //! and each host reads its own files.
 
+use std::collections::HashMap;
 use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
 
 use super::gather::concatenate;
 use super::options::Recipe;
@@ -9,19 +12,32 @@ use super::{PlanOptions, PredictOptions, SyncMode, TrainOptions};
 use crate::comm::{Communicator, gather};
 use crate::data::Dataset;
 use crate::nn::{Model, OptimizerKind};
-use crate::ops::Rule;
+use crate::ops::{Optimizer, Rule};
 use crate::{Error, Result};
 
 /// Names and values that must be the same on every rank. Paths are not among them. A term that
 /// decides which others there are comes before those.
-#[derive(Default)]
+///
+/// Checkpoints keep those of the network, order, samples and tuning, so their words must not change.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Terms(Vec<[String; 2]>);
 
+/// A term that has changed.
+pub(super) struct Difference<'a> {
+    pub name: &'a str,
+    pub before: &'a str,
+    pub now: &'a str,
+}
+
 impl Terms {
+    pub const AUGMENT: &str = "the model's augment list";
+
     pub fn of_training(model: &Model, options: &TrainOptions) -> Result<Self> {
         let mut terms = Self::of_model("train", model);
         terms.add("the model's loss", format_args!("{:?}", model.training_loss()?));
         let TrainOptions { data, eval, init, save, plan, sync, settings, .. } = options;
+        let TrainOptions { save_best, checkpoint, checkpoint_every, resume, .. } = options;
+        options.check_checkpoint_flags()?;
         if let (Some(path), Some(sync)) = (plan, sync) {
             return Err(Error::input(format!(
                 "--plan {} gives each layer its mode, so --sync {sync} cannot; leave one of them out",
@@ -30,20 +46,47 @@ impl Terms {
         }
         terms.add_sync(*sync);
         let files = [("--data", data), ("--eval", eval), ("--init", init), ("--save", save)];
-        for (flag, path) in files.into_iter().chain([("--plan", plan)]) {
+        let more = [("--plan", plan), ("--save-best", save_best), ("--checkpoint", checkpoint)];
+        for (flag, path) in files.into_iter().chain(more) {
             terms.add(flag, if path.is_some() { "a path" } else { "none" });
         }
+        let or_none = |count: Option<u64>| count.map_or("none".to_owned(), |it| it.to_string());
+        terms.add("--checkpoint-every", or_none(*checkpoint_every));
+        terms.add("--resume", resume);
         let recipe = Recipe::new(&settings.or(model.settings()))?;
-        terms.add("--steps", recipe.steps.map_or("none".to_owned(), |steps| steps.to_string()));
+        terms.add("--steps", or_none(recipe.steps));
         terms.add("--epochs", recipe.epochs);
+        terms.extend(Self::of_order(&recipe));
+        terms.extend(Self::of_tuning(model, &recipe));
+        Ok(terms)
+    }
+
+    /// What decides the samples of each step.
+    pub fn of_order(recipe: &Recipe) -> Self {
+        let mut terms = Self::default();
         terms.add("--batch", recipe.batch);
-        terms.add("--accumulate", recipe.accumulate);
         terms.add("--seed", recipe.seed);
         terms.add("--no-shuffle", !recipe.shuffle);
+        terms
+    }
+
+    /// What decides a step's update, given its samples.
+    pub fn of_tuning(model: &Model, recipe: &Recipe) -> Self {
+        let mut terms = Self::default();
+        terms.add(Self::AUGMENT, &model.augment);
+        terms.add("--accumulate", recipe.accumulate);
         terms.add("--lr", recipe.rate.lr);
         terms.add("--schedule", recipe.rate.schedule);
         terms.add("--warmup", recipe.rate.warmup);
-        terms.add_optimizer(recipe.optimizer.0);
+        terms.add_optimizer(recipe.optimizer);
+        terms
+    }
+
+    /// The layers and the loss.
+    pub fn of_network(model: &Model) -> Result<Self> {
+        let mut terms = Self::default();
+        terms.add_layers(model);
+        terms.add("the model's loss", format_args!("{:?}", model.training_loss()?));
         Ok(terms)
     }
 
@@ -57,7 +100,7 @@ impl Terms {
         terms.add("--measure", options.measure);
         terms.add("the link", format_args!("{:?}", (options.link_bandwidth, options.link_latency)));
         terms.add_sync(options.sync);
-        terms.add_optimizer(recipe.optimizer.0);
+        terms.add_optimizer(recipe.optimizer);
         Ok(terms)
     }
 
@@ -68,9 +111,14 @@ impl Terms {
     }
 
     pub fn of_data(data: &Dataset, held_out: Option<&Dataset>) -> Self {
+        let mut terms = Self::of_samples(data);
+        terms.add("the number of evaluation samples", held_out.map_or(0, Dataset::len));
+        terms
+    }
+
+    pub fn of_samples(data: &Dataset) -> Self {
         let mut terms = Self::default();
         terms.add("the number of samples", data.len());
-        terms.add("the number of evaluation samples", held_out.map_or(0, Dataset::len));
         let classes = data.class_names().unwrap_or_default();
         terms.add("the number of class names", classes.len());
         for (number, name) in classes.iter().enumerate() {
@@ -82,37 +130,63 @@ impl Terms {
     fn of_model(command: &str, model: &Model) -> Self {
         let mut terms = Self::default();
         terms.add("the command", command);
-        terms.add("the model's input", model.input);
-        terms.add("the model's augment list", &model.augment);
-        terms.add("the model's number of layers", model.all_layers().count());
+        terms.add_layers(model);
+        terms.add(Self::AUGMENT, &model.augment);
+        terms
+    }
+
+    fn add_layers(&mut self, model: &Model) {
+        self.add("the model's input", model.input);
+        self.add("the model's number of layers", model.all_layers().count());
         for (position, layer) in model.all_layers().enumerate() {
             // Initial weights are drawn by name.
-            terms.add(format_args!("the name of the model's layer {position}"), &layer.name);
-            terms.add(format_args!("the model's layer {:?}", layer.name), &layer.kind);
+            self.add(format_args!("the name of the model's layer {position}"), &layer.name);
+            self.add(format_args!("the model's layer {:?}", layer.name), &layer.kind);
         }
-        terms
     }
 
     fn add_sync(&mut self, sync: Option<SyncMode>) {
         self.add("--sync", sync.map_or("auto".to_owned(), |mode| mode.to_string()));
     }
 
-    fn add_optimizer(&mut self, rule: Rule) {
-        match rule {
+    fn add_optimizer(&mut self, optimizer: Optimizer) {
+        self.add("--optimizer", Self::optimizer_kind(optimizer));
+        match optimizer.0 {
             Rule::Adam(adam) | Rule::AdamW(adam) => {
-                let coupled = matches!(rule, Rule::Adam(_));
-                let kind = if coupled { OptimizerKind::Adam } else { OptimizerKind::AdamW };
-                self.add("--optimizer", kind);
                 self.add("--betas", format_args!("{},{}", adam.betas[0], adam.betas[1]));
                 self.add("--eps", adam.eps);
                 self.add("--weight-decay", adam.weight_decay);
             }
             Rule::Sgd(sgd) => {
-                self.add("--optimizer", OptimizerKind::Sgd);
                 self.add("--momentum", sgd.momentum);
                 self.add("--weight-decay", sgd.weight_decay);
             }
         }
+    }
+
+    pub fn optimizer_kind(optimizer: Optimizer) -> OptimizerKind {
+        match optimizer.0 {
+            Rule::Adam(_) => OptimizerKind::Adam,
+            Rule::AdamW(_) => OptimizerKind::AdamW,
+            Rule::Sgd(_) => OptimizerKind::Sgd,
+        }
+    }
+
+    pub fn extend(&mut self, more: Terms) {
+        self.0.extend(more.0);
+    }
+
+    /// The terms that both have, and that have another value `now`, in this one's order. A name may
+    /// stand twice, as that of two layers with no tensors may, and then all its values are compared.
+    pub fn differences<'a>(&'a self, now: &'a Terms) -> impl Iterator<Item = Difference<'a>> {
+        let mut values: HashMap<&str, Vec<&str>> = HashMap::new();
+        for [name, value] in now.0.iter().rev() {
+            values.entry(name).or_default().push(value);
+        }
+        self.0.iter().filter_map(move |[name, before]| {
+            let now = values.get_mut(name.as_str())?.pop()?;
+            (now != before).then_some(Difference { name, before, now })
+        })
     }
 
     pub fn add(&mut self, name: impl Display, value: impl Display) {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::gather::concatenate;
+use super::checkpoint;
+use super::gather::Joiner;
 use super::options::while_running;
 use super::terms::Terms;
 use crate::comm::gather;
@@ -25,6 +26,7 @@ impl WeightsFile {
     pub fn open(path: &Path, model: &Model, blueprint: &Blueprint) -> Result<Self> {
         let names = blueprint.tensors.iter().map(|it| &it.name).chain(&blueprint.counters);
         let wanted: BTreeSet<&str> = names.map(String::as_str).collect();
+        let is_extra = checkpoint::extras_of(path)?;
         let mut file = TensorFile::open(path)?;
         file.unwrap_names(|name| wanted.contains(name));
 
@@ -33,7 +35,7 @@ impl WeightsFile {
         faults.extend(listing("it lacks", missing.filter(|name| file.shape(name).is_none())));
         faults.extend(listing(
             "the model has no",
-            file.names().filter(|name| !wanted.contains(name)),
+            file.names().filter(|name| !wanted.contains(name) && !is_extra(name)),
         ));
         faults.extend(blueprint.tensors.iter().find_map(|Tensor { name, shape, .. }| {
             let saved = file.shape(name).filter(|saved| saved != shape)?;
@@ -163,22 +165,10 @@ pub(super) fn save<B: Exchange>(
     let create =
         || TensorWriter::create_with_counts(path, &counts, &tensors.collect::<Vec<_>>(), &metadata);
     let mut writer = (comm.rank() == 0).then(create).transpose().map_err(while_running)?;
-    let (mut slices, mut joined) = (Vec::new(), Vec::new());
+    let mut joiner = Joiner::default();
     network.read_weights(backend, |tensor, piece, held| {
-        if tensor.is_whole() {
-            writer.as_mut().map_or(Ok(()), |writer| writer.write(held))?;
-            return comm.barrier();
-        }
-        concatenate(comm, held, &mut slices)?;
-        let Some(writer) = &mut writer else { return Ok(()) };
-        joined.resize(piece.all.len(), 0.0);
-        let mut rest = &slices[..];
-        for run in (0..comm.size()).flat_map(|rank| tensor.runs(piece, rank)) {
-            let (values, later) = rest.split_at(run.len());
-            joined[run.start - piece.all.start..][..run.len()].copy_from_slice(values);
-            rest = later;
-        }
-        writer.write(&joined)
+        let whole = joiner.join(comm, tensor, piece, held)?;
+        writer.as_mut().map_or(Ok(()), |writer| writer.write(whole))
     })?;
     writer.map_or(Ok(()), TensorWriter::finish)?;
     comm.barrier()

@@ -2,8 +2,10 @@
 
 mod bad_input;
 mod bench;
+mod checkpoints;
 mod doctor;
 mod faults;
+mod interruptions;
 mod memory;
 mod plan;
 mod plan_files;

@@ -54,12 +54,24 @@ pub struct Train {
     /// Data to evaluate after each epoch [default: the test split of --data]
     #[arg(long, value_name = "PATH")]
     eval: Option<PathBuf>,
-    /// Weights to start from, as safetensors
+    /// Weights to start from, as safetensors or a checkpoint
     #[arg(long, value_name = "FILE")]
     init: Option<PathBuf>,
     /// Where to write the weights at the end, as safetensors
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
+    /// Where to keep the weights of the best evaluation, by accuracy or else by loss
+    #[arg(long, value_name = "FILE")]
+    save_best: Option<PathBuf>,
+    /// A folder for checkpoints: after each epoch, at the end, and at Ctrl-C or SIGTERM
+    #[arg(long, value_name = "DIR")]
+    pub checkpoint: Option<PathBuf>,
+    /// The steps between checkpoints [default: an epoch]
+    #[arg(long, value_name = "STEPS")]
+    checkpoint_every: Option<u64>,
+    /// Continue from the newest whole checkpoint, or start afresh if there is none
+    #[arg(long)]
+    resume: bool,
     /// The number of updates, which go on across epochs
     #[arg(long, value_name = "N", conflicts_with = "epochs")]
     steps: Option<u64>,
@@ -119,6 +131,9 @@ impl Train {
         options.eval.clone_from(&self.eval);
         options.init.clone_from(&self.init);
         options.save.clone_from(&self.save);
+        options.save_best.clone_from(&self.save_best);
+        options.checkpoint.clone_from(&self.checkpoint);
+        (options.checkpoint_every, options.resume) = (self.checkpoint_every, self.resume);
         options.plan.clone_from(&self.plan);
         options.sync = self.sync.mode();
         options.threads = self.group.threads;

@@ -7,13 +7,14 @@ mod launch;
 mod output;
 mod plan;
 mod report;
+mod train;
 mod trial;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 use gradwire::nn::Model;
-use gradwire::train::{predict, train};
+use gradwire::train::predict;
 
 use args::{Cli, Command};
 use launch::Failure;
@@ -26,7 +27,8 @@ fn main() -> ExitCode {
         Ok(cli) => cli.command,
         Err(mistake) => return output.usage(&mistake),
     };
-    let handled = launch::handle_signals(move |failure| output.failure(failure));
+    let saves = matches!(&command, Command::Train(args) if args.checkpoint.is_some());
+    let handled = launch::handle_signals(saves, move |failure| output.failure(failure));
     match handled.and_then(|()| run(command, output)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -38,14 +40,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command, output: Output) -> Result<(), Failure> {
     match command {
-        Command::Train(args) => args.group.launch(|comm| {
-            let (model, options) = (args.group.model(&args.model)?, args.options());
-            options.save.as_deref().map_or(Ok(()), output::check_apart)?;
-            let mut reporter = Reporter::new(output, comm, options.precision);
-            reporter.generated = options.data.is_none();
-            let summary = train(&model, &options, comm, |event| reporter.event(event))?;
-            reporter.trained(&summary, options.save.as_deref())
-        }),
+        Command::Train(args) => train::run(&args, output),
         Command::Predict(args) => args.group.launch(|comm| {
             let (model, options) = (args.group.model(&args.model)?, args.options());
             output::check_apart(&options.out)?;

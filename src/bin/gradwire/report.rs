@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use gradwire::Result;
 use gradwire::comm::{Communicator, Route};
-use gradwire::train::{Evaluation, Event, Precision, Prediction, Start, Step, Summary};
+use gradwire::train::{
+    Evaluation, Event, Precision, Prediction, Saved, Start, Step, Summary, TrainOptions,
+};
 use indicatif::{
     DecimalBytes, HumanCount, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle,
 };
@@ -33,6 +35,8 @@ pub struct Reporter {
     logged: Option<Instant>,
     /// The smoothed loss, samples and seconds of a step.
     recent: [f64; 3],
+    /// The steps of this process, which a resumed run's are fewer than.
+    taken: u64,
 }
 
 impl Reporter {
@@ -49,6 +53,7 @@ impl Reporter {
             start: None,
             logged: None,
             recent: [0.0; 3],
+            taken: 0,
         }
     }
 
@@ -66,6 +71,8 @@ impl Reporter {
                 let text = format!("step {}: {}", evaluation.step, scores(evaluation));
                 self.bar.suspend(|| output.either(&line, &text))?;
             }
+            Event::Checkpoint(saved) => self.saved(output, "checkpoint", saved)?,
+            Event::Best(saved) => self.saved(output, "best", saved)?,
             Event::Predicted(done) => {
                 let (total, seconds) = (
                     self.start.as_ref().map_or(0, |it| it.samples),
@@ -113,6 +120,10 @@ impl Reporter {
             let names = printable(&classes[..classes.len().min(CLASSES_SHOWN)].join(", "));
             text += &format!("\nclasses: {names}{more}");
         }
+        if let Some(step) = start.resumed {
+            line["resumed"] = step.into();
+            text += &format!("\nresuming after step {step} of {}", start.steps);
+        }
         output.either(&line, &text)?;
         // JSON on the same terminal is itself the progress, and a bar would tear its lines.
         if !(output.json && std::io::stdout().is_terminal()) {
@@ -123,14 +134,32 @@ impl Reporter {
         Ok(())
     }
 
-    fn step(&mut self, output: Output, Step { step, loss, samples, time, .. }: Step) -> Result<()> {
+    fn saved(
+        &self,
+        output: Output,
+        kind: &str,
+        Saved { step, path, time, .. }: Saved<'_>,
+    ) -> Result<()> {
+        let (path, ms) = (path.display().to_string(), milliseconds(time));
+        let line = json!({ "event": kind, "step": step, "path": path, "ms": ms });
+        let why = if kind == "best" { ", the best so far" } else { "" };
+        let text = format!("step {step}: saved {}{why}", printable(&path));
+        self.bar.suspend(|| output.either(&line, &text))
+    }
+
+    fn step(
+        &mut self,
+        output: Output,
+        Step { step, loss, samples, time, lr, .. }: Step,
+    ) -> Result<()> {
         if output.json {
-            let line =
-                json!({ "event": "step", "step": step, "loss": loss, "ms": milliseconds(time) });
+            let ms = milliseconds(time);
+            let line = json!({ "event": "step", "step": step, "loss": loss, "ms": ms, "lr": lr });
             output.line(&line.to_string())?;
         }
         // The first step is slow, so the second starts afresh.
-        let weight = if step <= 2 { 1.0 } else { SMOOTHING };
+        self.taken += 1;
+        let weight = if self.taken <= 2 { 1.0 } else { SMOOTHING };
         for (recent, new) in self.recent.iter_mut().zip([loss, samples as f64, time.as_secs_f64()])
         {
             *recent += weight * (new - *recent);
@@ -157,7 +186,7 @@ impl Reporter {
         }
     }
 
-    pub fn trained(self, summary: &Summary, saved: Option<&Path>) -> Result<()> {
+    pub fn trained(self, summary: &Summary, options: &TrainOptions) -> Result<()> {
         let Some(output) = self.output else { return Ok(()) };
         self.bar.finish_and_clear();
         let Summary { steps, samples_per_second: rate, sent_bytes_per_step: sent, times, .. } =
@@ -183,7 +212,7 @@ impl Reporter {
 
         let mut text =
             vec![format!("{}, with at most {peak_mib} MiB in a rank", count(steps, "step"))];
-        if steps > 0 {
+        if self.taken > 0 {
             let parts = phases.map(|(name, ms)| format!("{name} {ms:.2}")).join(", ");
             text.push(format!(
                 "loss {:.4} over the last steps, at {rate:.1} samples/s",
@@ -194,7 +223,13 @@ impl Reporter {
         text.extend(
             (sent > 0).then(|| format!("each rank sends up to {} a step", DecimalBytes(sent))),
         );
-        text.extend(saved.map(|path| format!("saved {}", printable(&path.display().to_string()))));
+        let shown = |path: &Path| printable(&path.display().to_string());
+        if let (Some(best), Some(path)) = (summary.best, &options.save_best) {
+            line["best"]["step"] = best.step.into();
+            add_scores(&mut line["best"], best);
+            text.push(format!("{} has step {}: {}", shown(path), best.step, scores(best)));
+        }
+        text.extend(options.save.as_deref().map(|path| format!("saved {}", shown(path))));
         output.either(&line, &text.join("\n"))
     }
 

@@ -68,6 +68,13 @@ pub(super) fn write(
     layers: &[Layer],
     made_for: [usize; 2],
 ) -> Result<()> {
+    let text = text(plan, layers, made_for)?;
+    let mut file = OutputFile::create(path)?;
+    writeln!(file, "{text}").map_err(while_running)?;
+    file.commit()
+}
+
+pub(super) fn text(plan: &Plan, layers: &[Layer], made_for: [usize; 2]) -> Result<String> {
     let parameters = layers.iter().map(Layer::parameters).filter(|&count| count > 0);
     let entries = plan.layers().iter().zip(parameters).map(|(it, count)| Entry {
         layer: it.layer.clone(),
@@ -87,10 +94,7 @@ pub(super) fn write(
             .map(|(from, it)| Band { from: *from, algorithm: it.to_string() })
             .collect(),
     };
-    let text = serde_json::to_string_pretty(&contents).map_err(while_running)?;
-    let mut file = OutputFile::create(path)?;
-    writeln!(file, "{text}").map_err(while_running)?;
-    file.commit()
+    serde_json::to_string_pretty(&contents).map_err(while_running)
 }
 
 pub(super) fn read(path: &Path, layers: &[Layer]) -> Result<Pinned> {
@@ -112,7 +116,7 @@ pub(super) fn read(path: &Path, layers: &[Layer]) -> Result<Pinned> {
     read().map_err(|error| error.at(path.display()))
 }
 
-fn parse(bytes: &[u8], layers: &[Layer]) -> Result<Pinned> {
+pub(super) fn parse(bytes: &[u8], layers: &[Layer]) -> Result<Pinned> {
     #[derive(Deserialize)]
     struct Version {
         format: Option<u64>,

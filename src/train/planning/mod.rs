@@ -5,10 +5,12 @@ mod file;
 mod group;
 mod measure;
 mod outlook;
+mod stored;
 
 use std::path::Path;
 
 pub use outlook::{Outlook, PlanOptions};
+pub(super) use stored::StoredPlan;
 
 use self::group::Group;
 use super::terms::Terms;

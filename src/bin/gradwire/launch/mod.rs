@@ -5,7 +5,7 @@ mod lookout;
 mod outcome;
 mod outside;
 mod rank;
-mod signals;
+pub mod signals;
 mod supervisor;
 
 use gradwire::ErrorKind;
@@ -17,7 +17,7 @@ pub use signals::handle_signals;
 const RANK_VARIABLE: &str = "GRADWIRE_LAUNCHED_RANK";
 
 /// Why the command failed, and the status that it should exit with.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub status: u8,
     pub message: String,
@@ -65,7 +65,7 @@ pub fn run(
     job: impl FnOnce(&mut Communicator) -> gradwire::Result<()>,
 ) -> Result<(), Failure> {
     if let Some(launcher) = launcher()? {
-        return outside::run(&launcher, ranks, config, job);
+        return outside::run(&launcher, ranks, config, job).and_then(|()| signals::stopped());
     }
     let ranks = ranks.unwrap_or(1);
     if !(1..=comm::MAX_RANKS).contains(&ranks) {
@@ -73,7 +73,8 @@ pub fn run(
         return Err(Failure { status: 2, message });
     }
     if ranks == 1 {
-        Ok(job(&mut Communicator::local_group(1, config)?[0])?)
+        job(&mut Communicator::local_group(1, config)?[0])?;
+        signals::stopped()
     } else if is_rank() {
         rank::run(ranks, config, job)
     } else {

@@ -12,6 +12,7 @@ use super::{Failure, signals};
 pub(super) enum Report {
     Error(Error),
     Panic(String),
+    Interrupted(Failure),
 }
 
 impl Report {
@@ -23,6 +24,7 @@ impl Report {
                 _ => format!("runtime {error}"),
             },
             Self::Panic(message) => format!("panic {message}"),
+            Self::Interrupted(Failure { status, message }) => format!("signal {status} {message}"),
         }
     }
 
@@ -31,6 +33,11 @@ impl Report {
         let (tag, message) = text.split_once(' ')?;
         let kind = match tag {
             "panic" => return Some(Self::Panic(message.into())),
+            "signal" => {
+                let (status, message) = message.split_once(' ')?;
+                let failure = Failure { status: status.parse().ok()?, message: message.into() };
+                return Some(Self::Interrupted(failure));
+            }
             "input" => ErrorKind::Input,
             "peer" => ErrorKind::Peer,
             _ => ErrorKind::Runtime,
@@ -44,6 +51,8 @@ pub(super) enum Ending {
     Succeeded,
     /// Its job returned an error.
     Failed(Error),
+    /// A signal ended it, after a checkpoint or at once.
+    Interrupted(Failure),
     /// It ended in another way, which this tells.
     Crashed(String),
 }
@@ -52,6 +61,7 @@ impl Ending {
     pub fn new(status: ExitStatus, report: Option<Report>) -> Self {
         Self::Crashed(match (report, status.signal()) {
             (Some(Report::Error(error)), _) => return Self::Failed(error),
+            (Some(Report::Interrupted(failure)), _) => return Self::Interrupted(failure),
             (None, _) if status.success() => return Self::Succeeded,
             (Some(Report::Panic(message)), _) if message.is_empty() => "panicked".into(),
             (Some(Report::Panic(message)), _) => message,
@@ -72,6 +82,7 @@ pub(super) fn root_cause(endings: &[(u32, Ending)]) -> Option<Failure> {
             Ending::Crashed(how) => {
                 return Some(Failure::runtime(format!("rank {rank} (pid {pid}) {how}")));
             }
+            Ending::Interrupted(failure) => return Some(failure.clone()),
             Ending::Failed(error) => errors.push((rank, error, error.to_string())),
             Ending::Running | Ending::Succeeded => {}
         }

@@ -1,8 +1,9 @@
 //! Starts the ranks, watches them, and ends them all when one fails.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -25,8 +26,12 @@ pub(super) fn run(size: usize) -> Result<(), Failure> {
             Failure::runtime(format!("cannot start rank {rank} of {size}: {error}"))
         })?);
     }
-    let mut failed_at = None;
+    let (mut failed_at, mut passed_on) = (None, None);
     loop {
+        if let Some(signal) = signals::first().filter(|_| passed_on.is_none()) {
+            ranks.iter_mut().for_each(|rank| rank.pass_on(signal));
+            passed_on = Some(signal);
+        }
         for (number, rank) in ranks.iter_mut().enumerate() {
             rank.poll().map_err(|error| {
                 Failure::runtime(format!("cannot watch rank {number}: {error}"))
@@ -46,6 +51,11 @@ pub(super) fn run(size: usize) -> Result<(), Failure> {
         if over || signals::arrived() {
             // All are killed before any is waited for, so that they free their memory together.
             ranks.iter_mut().for_each(Rank::kill);
+            // A signal to the whole group kills a rank that has yet to set up its handlers.
+            let killed = |signal: &i32| ranks.iter().any(|rank| rank.signal() == Some(*signal));
+            if let Some(signal) = signals::first().filter(killed) {
+                return Err(signals::failure(signal));
+            }
             return root_cause(&endings).map_or(Ok(()), Err);
         }
         std::thread::sleep(POLL);
@@ -82,6 +92,16 @@ impl Rank {
     fn ending(&self) -> Ending {
         self.status
             .map_or(Ending::Running, |status| Ending::new(status, Report::decode(&self.said)))
+    }
+
+    /// The signal that killed it.
+    fn signal(&self) -> Option<i32> {
+        self.status?.signal()
+    }
+
+    fn pass_on(&mut self, signal: i32) {
+        // It fails only if the process has ended already.
+        let _ = self.socket.write_all(&[signal as u8]);
     }
 
     fn kill(&mut self) {

@@ -1,0 +1,72 @@
+//! The plan that a checkpoint keeps, since another would round differently.
+
+use serde::{Deserialize, Serialize};
+
+use super::group::Group;
+use super::{Plans, StepShape, file, measure, planner};
+use crate::Result;
+use crate::comm::Algorithm;
+use crate::nn::{Exchange, Model, Rank};
+use crate::plan::{Buckets, Plan};
+use crate::train::{TrainOptions, fair_threads};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(in crate::train) struct StoredPlan {
+    ranks: usize,
+    device: String,
+    /// The mode that `--sync` forced, if it did.
+    sync: Option<String>,
+    /// The text of a plan file.
+    file: String,
+}
+
+impl StoredPlan {
+    pub fn new<B: Exchange>(
+        rank: &Rank<'_, B>,
+        model: &Model,
+        options: &TrainOptions,
+        shape: StepShape,
+        plan: &Plan,
+    ) -> Result<Self> {
+        let ranks = rank.comm.size();
+        let planner = planner(model, ranks, shape, None, Algorithm::Auto)?;
+        Ok(Self {
+            ranks,
+            device: rank.backend.describe().device.to_owned(),
+            sync: options.sync.map(|mode| mode.to_string()),
+            file: file::text(plan, planner.layers(), [ranks, shape.batch])?,
+        })
+    }
+
+    /// This plan, unless the group is another, or flags ask for another, or these ranks cannot follow
+    /// it. It measures nothing. Every rank calls this, and all get the same.
+    pub fn plans<B: Exchange>(
+        &self,
+        Rank { backend, comm, .. }: &mut Rank<'_, B>,
+        model: &Model,
+        options: &TrainOptions,
+        shape: StepShape,
+    ) -> Result<Option<Plans>> {
+        let is_overruled = options.plan.is_some()
+            || options.sync.is_some_and(|mode| Some(mode.to_string()) != self.sync);
+        if is_overruled || self.ranks != comm.size() || self.device != backend.describe().device {
+            return Ok(None);
+        }
+        let threads = options.threads.unwrap_or(fair_threads(comm)?);
+        let figures =
+            measure::assumed::<B>(&Group::of(backend, comm, threads, options.precision)?)?;
+        let planner = planner(model, self.ranks, shape, options.sync, comm.algorithm())?;
+        let asked = file::parse(self.file.as_bytes(), planner.layers()).and_then(|pinned| {
+            let buckets = match comm.algorithm() {
+                Algorithm::Auto => pinned.buckets,
+                named => Buckets::all_reduced(named),
+            };
+            planner.pin(&pinned.modes, buckets, &figures)
+        });
+        let Ok(mut asked) = asked else { return Ok(None) };
+        let mut leaner = planner.leaner(&asked, &figures)?;
+        let layers = leaner.iter_mut().chain([&mut asked]).flat_map(|plan| &mut plan.layers);
+        layers.for_each(|layer| layer.time = None);
+        Ok(Some(Plans { asked, is_forced: options.sync.is_some(), leaner }))
+    }
+}
