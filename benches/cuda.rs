@@ -11,8 +11,8 @@ use criterion::{BenchmarkGroup, Criterion, Throughput, criterion_group, criterio
 use gradwire::Result;
 use gradwire::cuda::{Buffer, Device, Gpu, Targets, Update};
 use gradwire::ops::{
-    Activation, Adam, Conv2d, Factors, Gemm, Gradients, Linear, LinearUpdate, Loss, Objective,
-    Optimizer, Parameters, Saved, Sgd, Trainable,
+    Activation, Adam, BatchNorm, Conv2d, Factors, Gemm, Gradients, Linear, LinearUpdate, Loss,
+    Normalized, Objective, Optimizer, Parameters, Saved, Sgd, Trainable,
 };
 use gradwire::tensor::{Float, bf16, f16};
 
@@ -157,6 +157,7 @@ impl Bench<'_> {
                 gpu.activation_forward(op, x.view(), y.view_mut())
             });
         }
+        self.time("add_to", bytes(3 * size_of::<T>()), |gpu| gpu.add_to(x.view(), y.view_mut()));
         self.time("convert", bytes(4 + size_of::<T>()), |gpu| {
             gpu.convert(wide.view(), y.view_mut())
         });
@@ -175,6 +176,64 @@ impl Bench<'_> {
             let op = Objective::new(loss, side, side).unwrap();
             self.time(&format!("loss/{name}"), bytes(2 * size_of::<T>() + target_bytes), |gpu| {
                 gpu.loss(&op, x.view(), targets, Some(y.view_mut()), tally.view_mut())
+            });
+        }
+    }
+
+    /// With ReLU, and with the add before it too. Throughput counts the activations that each call
+    /// must read and write, which the level-2 cache holds for the smaller shapes.
+    fn batch_norm<T: Float>(&mut self) {
+        for [batch, channels, side] in shapes::NORMS {
+            let layer = format!("{batch}x{channels}x{side}x{side}");
+            let [pixels, channels] =
+                [batch * side * side, channels].map(|size| size.div_ceil(self.shrink));
+            let op = BatchNorm::new(pixels, channels).unwrap();
+            let op = op.with_activation(Activation::Relu).unwrap();
+            let [x, dy, addend, mut y, mut dx, mut d_addend] =
+                [pixels * channels; 6].map(|len| self.values::<T>(len));
+            let [weight, bias, mut dw, mut db] = [channels; 4].map(|len| self.values::<f32>(len));
+            let [mut running, mut sums, mut statistics] =
+                [2 * channels, 2 * channels, op.statistics_len()]
+                    .map(|len| self.values::<f32>(len));
+            let bytes =
+                |tensors: usize| Throughput::Bytes((tensors * x.len() * size_of::<T>()) as u64);
+            self.time(&format!("batch_norm_statistics/{layer}"), bytes(1), |gpu| {
+                let running = Some(running.view_mut());
+                gpu.batch_norm_local_statistics(&op, x.view(), running, statistics.view_mut())
+            });
+            let parameters = Parameters::from(weight.view()).with_bias(bias.view());
+            let input = Normalized::from((x.view(), parameters, statistics.view()));
+            for (adds, ending) in [(false, "relu"), (true, "add_relu")] {
+                let (op, more) = (op.with_addend(adds), usize::from(adds));
+                let name = |pass| format!("batch_norm_{pass}/{layer}_{ending}");
+                self.time(&name("forward"), bytes(2 + more), |gpu| {
+                    gpu.batch_norm_forward(&op, input, adds.then(|| addend.view()), y.view_mut())
+                });
+                let input = input.with_output(y.view());
+                self.time(&name("sums"), bytes(2 + more), |gpu| {
+                    let gradients = Gradients::from(dw.view_mut()).with_bias(db.view_mut());
+                    gpu.batch_norm_sums(&op, input, dy.view(), sums.view_mut(), Some(gradients))
+                });
+                self.time(&name("backward"), bytes(3 + 2 * more), |gpu| {
+                    let (dx, d_addend) = (Some(dx.view_mut()), adds.then(|| d_addend.view_mut()));
+                    gpu.batch_norm_backward(&op, input, dy.view(), sums.view(), dx, d_addend)
+                });
+            }
+        }
+    }
+
+    fn pools<T: Float>(&mut self) {
+        for (name, op, reads_x) in shapes::pools(self.shrink) {
+            let [x, mut dx] = [op.input_len(); 2].map(|len| self.values::<T>(len));
+            let [dy, mut y] = [op.output_len(); 2].map(|len| self.values::<T>(len));
+            let bytes = |inputs: usize| {
+                Throughput::Bytes(((inputs * x.len() + dy.len()) * size_of::<T>()) as u64)
+            };
+            self.time(&format!("pool_forward/{name}"), bytes(1), |gpu| {
+                gpu.pool2d_forward(&op, x.view(), y.view_mut())
+            });
+            self.time(&format!("pool_backward/{name}"), bytes(1 + usize::from(reads_x)), |gpu| {
+                gpu.pool2d_backward(&op, x.view(), dy.view(), dx.view_mut())
             });
         }
     }
@@ -212,6 +271,11 @@ fn in_type<T: Float>(criterion: &mut Criterion, device: &Device, name: &str) {
     bench.linear_update::<T>();
     if name != "tf32" {
         bench.pointwise::<T>();
+    }
+    // These move the same bytes in both 16-bit types, so one of them stands for the other.
+    if name == "f32" || name == "bf16" {
+        bench.batch_norm::<T>();
+        bench.pools::<T>();
     }
     if name == "f32" {
         bench.optimizers();

@@ -9,8 +9,8 @@ use std::time::Duration;
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, Throughput, criterion_group, criterion_main};
 use gradwire::ops::{
-    Activation, Adam, Conv2d, Factors, Gemm, Gradients, Linear, LinearUpdate, Loss, Objective,
-    Optimizer, Parameters, Saved, Sgd, Targets, Trainable,
+    Activation, Adam, BatchNorm, Conv2d, Factors, Gemm, Gradients, Linear, LinearUpdate, Loss,
+    Normalized, Objective, Optimizer, Parameters, Saved, Sgd, Targets, Trainable,
 };
 use gradwire::{Cpu, Result};
 
@@ -120,6 +120,56 @@ fn linear_update(criterion: &mut Criterion) {
     }
 }
 
+/// Divides the batch under `cargo test`, which only shows that each bench runs.
+fn shrink() -> usize {
+    if std::env::args().any(|argument| argument == "--bench") { 1 } else { 32 }
+}
+
+/// Each way, with ReLU, and with the add before it too.
+fn batch_norm(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("batch_norm");
+    for [batch, channels, side] in shapes::NORMS {
+        let op = BatchNorm::new(batch.div_ceil(shrink()) * side * side, channels).unwrap();
+        let op = op.with_activation(Activation::Relu).unwrap();
+        let len = batch.div_ceil(shrink()) * side * side * channels;
+        let [x, dy, addend, mut y, mut dx, mut d_addend] = [len; 6].map(values);
+        let [weight, bias, mut dw, mut db] = [channels; 4].map(values);
+        let [mut running, mut sums, mut statistics] =
+            [2 * channels, 2 * channels, op.statistics_len()].map(values);
+        let parameters = Parameters::new(&weight).with_bias(&bias);
+        for (adds, ending) in [(false, "relu"), (true, "add_relu")] {
+            let op = op.with_addend(adds);
+            let name = |way| format!("{way}/{batch}x{channels}x{side}x{side}_{ending}");
+            time(&mut group, &name("forward"), len, |cpu| {
+                cpu.batch_norm_local_statistics(&op, &x, Some(&mut running), &mut statistics)?;
+                let input = Normalized::new(&x, parameters, &statistics);
+                cpu.batch_norm_forward(&op, input, adds.then_some(&addend), &mut y)
+            });
+            let input = Normalized::new(&x, parameters, &statistics).with_output(&y);
+            time(&mut group, &name("backward"), len, |cpu| {
+                let gradients = Gradients::new(&mut dw).with_bias(&mut db);
+                cpu.batch_norm_sums(&op, input, &dy, &mut sums, Some(gradients))?;
+                let d_addend = adds.then_some(&mut d_addend[..]);
+                cpu.batch_norm_backward(&op, input, &dy, &sums, Some(&mut dx), d_addend)
+            });
+        }
+    }
+}
+
+fn pool(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("pool");
+    for (name, op, _) in shapes::pools(shrink()) {
+        let [x, mut dx, dy, mut y] =
+            [op.input_len(), op.input_len(), op.output_len(), op.output_len()].map(values);
+        time(&mut group, &format!("forward/{name}"), x.len(), |cpu| {
+            cpu.pool2d_forward(&op, &x, &mut y)
+        });
+        time(&mut group, &format!("backward/{name}"), x.len(), |cpu| {
+            cpu.pool2d_backward(&op, &x, &dy, &mut dx)
+        });
+    }
+}
+
 const LEN: usize = 1 << 20;
 
 fn activation(criterion: &mut Criterion) {
@@ -169,6 +219,6 @@ criterion_group! {
         .sample_size(10)
         .warm_up_time(Duration::from_millis(300))
         .measurement_time(Duration::from_secs(1));
-    targets = gemm, conv, linear, linear_update, activation, loss, optimizer
+    targets = gemm, conv, linear, linear_update, batch_norm, pool, activation, loss, optimizer
 }
 criterion_main!(benches);

@@ -36,7 +36,7 @@ fn large_cases_pass_on_the_cpu() {
 #[cfg(feature = "cuda")]
 mod gpu {
     use gradwire::cuda::{Device, Gpu, Targets};
-    use gradwire::ops::{Conv2d, Gemm, Loss, Objective, Parameters};
+    use gradwire::ops::{BatchNorm, Conv2d, Gemm, Loss, Objective, Parameters, Pool2d};
     use gradwire::tensor::f16;
     use gradwire::{ErrorKind, Result};
 
@@ -90,7 +90,18 @@ mod gpu {
         Ok(())
     }
 
-    /// One 4 GiB buffer is A, with its last row past element 2³¹, and then a conv's input.
+    /// An empty batch has no tensor to be too long, but its windows' edges would overflow.
+    #[test]
+    fn a_pool_past_31_bits_is_refused() -> Result<()> {
+        let device = Device::open(0)?;
+        let (x, mut y) = (device.zeros::<f32>(0)?, device.zeros::<f32>(0)?);
+        let op = Pool2d::adaptive_average([0, 1, 1 << 16, 1], [1 << 16, 1])?;
+        let error = Gpu::new(&device)?.pool2d_forward(&op, x.view(), y.view_mut()).unwrap_err();
+        assert!(error.kind() == ErrorKind::Input && error.to_string().contains("2^31"), "{error}");
+        Ok(())
+    }
+
+    /// One 4 GiB buffer is A, with its last row past element 2³¹, and then other layers' input.
     #[test]
     #[ignore = "needs 4 GiB on the GPU"]
     fn offsets_past_31_bits_are_right_or_refused() -> Result<()> {
@@ -120,6 +131,14 @@ mod gpu {
         let (x, weight) = (a.view().slice(..1 << 31)?, device.zeros::<f32>(1)?);
         let y = c.view_mut().slice(..1)?;
         let error = gpu.conv2d_forward(&op, x, Parameters::from(weight.view()), y).unwrap_err();
+        assert!(error.kind() == ErrorKind::Input && error.to_string().contains("2^31"), "{error}");
+
+        let op = Pool2d::adaptive_average([1, 2, 1 << 15, 1 << 15], [1, 1])?;
+        let error = gpu.pool2d_forward(&op, x, c.view_mut().slice(..2)?).unwrap_err();
+        assert!(error.kind() == ErrorKind::Input && error.to_string().contains("2^31"), "{error}");
+        let mut moments = device.zeros::<f64>(3)?;
+        let op = BatchNorm::new(1 << 31, 1)?;
+        let error = gpu.batch_norm_moments(&op, x, moments.view_mut()).unwrap_err();
         assert!(error.kind() == ErrorKind::Input && error.to_string().contains("2^31"), "{error}");
         Ok(())
     }

@@ -23,6 +23,7 @@ impl Machine for Cpu<'static> {
             | Call::ConvWeightGradient { op, .. } => self.conv2d_workspace(op),
             Call::LinearForward(op) | Call::LinearBackward { op, .. } => self.linear_workspace(op),
             Call::LinearUpdate(op) => self.linear_update_workspace(op),
+            Call::Layer(layer) => layer.summing().map_or(0, |op| self.batch_norm_workspace(op)),
             _ => 0,
         };
         run(&mut self.with_workspace(&mut vec![f32::NAN; workspace]), call, inputs, outputs)
@@ -109,6 +110,9 @@ fn run_as<T: Float>(
                 let (weights, state) = (weights.get_mut(), state.get_mut());
                 cpu.update(&op, step, lr, weights, gradients.get(), state)
             })
+        }
+        (Call::Layer(layer), inputs, outputs) => {
+            super::layers::cpu::run::<f32>(cpu, layer, inputs, outputs)
         }
         // `Cpu` has no such calls, so the rest serve only as a GPU's reference.
         (Call::Convert | Call::ActivateAndRound(None), [from], [to]) => {

@@ -91,7 +91,7 @@ fn upload<T: Element>(gpu: &mut Gpu, values: &[T]) -> Result<Buffer<T>> {
 }
 
 /// A [`Block`] in the GPU's memory.
-struct Twin {
+pub struct Twin {
     dtype: DType,
     /// A `Buffer` of that type, and the tensor's elements in it.
     buffer: Box<dyn Any>,
@@ -127,20 +127,20 @@ impl Twin {
         self.buffer.downcast_ref::<Buffer<T>>().expect(TYPED).view()
     }
 
-    fn get<T: Element>(&self) -> Result<View<'_, T>> {
+    pub fn get<T: Element>(&self) -> Result<View<'_, T>> {
         self.all().slice(self.span.clone())
     }
 
-    fn get_mut<T: Element>(&mut self) -> Result<ViewMut<'_, T>> {
+    pub fn get_mut<T: Element>(&mut self) -> Result<ViewMut<'_, T>> {
         self.buffer.downcast_mut::<Buffer<T>>().expect(TYPED).view_mut().slice(self.span.clone())
     }
 
-    fn wanted<T: Element>(&mut self) -> Result<Option<ViewMut<'_, T>>> {
+    pub fn wanted<T: Element>(&mut self) -> Result<Option<ViewMut<'_, T>>> {
         (!self.span.is_empty()).then(|| self.get_mut()).transpose()
     }
 }
 
-fn parameters<'a>(weight: &'a Twin, bias: &'a Twin) -> Result<Parameters<View<'a, f32>>> {
+pub fn parameters<'a>(weight: &'a Twin, bias: &'a Twin) -> Result<Parameters<View<'a, f32>>> {
     let bias = (!bias.span.is_empty()).then(|| bias.get()).transpose()?;
     Ok(Parameters { weight: weight.get()?, bias })
 }
@@ -230,6 +230,9 @@ fn queue<T: Float>(
                 Ok(Update::new(weights.get_mut()?, gradients.get()?, state.get_mut()?))
             });
             gpu.update(&op, pace.get()?, updates.collect::<Result<Vec<_>>>()?)
+        }
+        (Call::Layer(layer), inputs, outputs) => {
+            super::layers::cuda::queue::<T>(gpu, layer, inputs, outputs)
         }
         _ => unreachable!("{call:?} was given another call's tensors"),
     }

@@ -1,5 +1,6 @@
 //! One call, its operands and its right results, in a form that any back end can run.
 
+use super::layers::Layer;
 use crate::ops::{Activation, Conv2d, Gemm, Linear, LinearUpdate, Objective, Optimizer, Slices};
 use crate::tensor::{DType, bf16, f16};
 
@@ -43,6 +44,8 @@ pub enum Call {
     Loss(Objective),
     /// The step and the rate, then each tensor's gradients; each tensor's weights and state.
     Update(Optimizer),
+    /// Batch norm, a pool or an add.
+    Layer(Layer),
 }
 
 impl Call {
@@ -67,6 +70,7 @@ impl Call {
             Self::JoinColumns(_) => "join_columns",
             Self::Loss(_) => "loss",
             Self::Update(_) => "update",
+            Self::Layer(layer) => layer.name(),
         }
     }
 }

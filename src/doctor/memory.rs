@@ -73,6 +73,11 @@ impl Block {
         cast_slice_mut(&mut self.allocation_mut()[span])
     }
 
+    /// An output, unless it is empty.
+    pub fn wanted<T: Pod>(&mut self) -> Option<&mut [T]> {
+        (!self.span.is_empty()).then(|| self.get_mut())
+    }
+
     pub fn allocation(&self) -> &[u8] {
         &cast_slice(&self.words)[..self.len]
     }

@@ -19,6 +19,7 @@ mod cpu;
 mod cuda;
 mod job;
 mod judge;
+mod layers;
 mod linear_update;
 mod list;
 mod maker;

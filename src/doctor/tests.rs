@@ -56,6 +56,38 @@ fn a_result_that_is_a_thousandth_off_is_caught_in_every_operation() {
 }
 
 #[test]
+fn a_result_that_is_a_ten_thousandth_off_is_caught_in_each_call_of_the_layers() {
+    let fault: Fault = |cpu, call, inputs, outputs, room| {
+        cpu.run(call, inputs, outputs, room)?;
+        match outputs[0].dtype {
+            DType::F64 => outputs[0].get_mut::<f64>()[1..].iter_mut().for_each(|it| *it *= 1.0001),
+            _ => outputs[0].get_mut::<f32>().iter_mut().for_each(|it| *it *= 1.0001),
+        }
+        Ok(())
+    };
+    let mut subject = subject("f32", fault);
+    let starts =
+        ["batch_norm/moments of 2300", "batch_norm/passes over 2300", "batch_norm/300", "add/Relu"];
+    let is_chosen = |case: &Case| {
+        starts.iter().any(|start| case.name.starts_with(start)) || case.name.ends_with("8, 11]")
+    };
+    let cases: Vec<_> =
+        subject.cases().into_iter().filter(|it| is_chosen(it) && !it.large).collect();
+    let mut calls = std::collections::BTreeSet::new();
+    for case in cases {
+        let mut maker = Maker::new(&case.name, subject.arithmetic, false, &mut subject.reference);
+        for job in (case.make)(&mut maker).unwrap() {
+            if !job.outputs[0].values.is_empty() {
+                let error = case.trial.run(&mut *subject.machine, &job).expect_err(&case.name);
+                assert!(error.to_string().contains("elements are wrong"), "{error}");
+                calls.insert(job.call.name());
+            }
+        }
+    }
+    assert_eq!(calls.len(), 11, "{calls:?}");
+}
+
+#[test]
 fn one_lost_term_of_a_long_sum_is_caught() {
     let fault: Fault = |cpu, call, inputs, outputs, room| {
         let mut inputs = inputs.to_vec();

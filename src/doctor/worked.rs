@@ -11,12 +11,12 @@ const NAN: f32 = f32::NAN;
 const INFINITY: f32 = f32::INFINITY;
 
 /// An input's name, type and values.
-type Given<'a> = (&'static str, DType, &'a [f32]);
+pub type Given<'a> = (&'static str, DType, &'a [f32]);
 /// An output's name, type, and values before and after. With none before, it is poisoned.
-type Answer<'a> = (&'static str, DType, &'a [f32], &'a [f32]);
+pub type Answer<'a> = (&'static str, DType, &'a [f32], &'a [f32]);
 
 /// Each answer may be off by two units in the last place of an `f32`, so a 0 must be exact.
-fn job(call: Call, inputs: &[Given<'_>], answers: &[Answer<'_>]) -> Job {
+pub fn job(call: Call, inputs: &[Given<'_>], answers: &[Answer<'_>]) -> Job {
     let tensor = |&(name, dtype, values): &Given<'_>| Tensor::new(name, dtype, values.to_vec());
     let before = |&(name, dtype, before, after): &Answer<'_>| match before {
         [] => Tensor::poisoned(name, dtype, after.len()),

@@ -4,6 +4,7 @@
 //! leave ragged edges, and a depth of 200 is more tiles than any pipeline has stages.
 
 mod conv;
+mod layers;
 mod linear_update;
 mod matrices;
 mod pointwise;
@@ -33,6 +34,7 @@ pub fn cases() -> Vec<Case> {
         shards::cases(),
         conv::cases(),
         pointwise::cases(),
+        layers::cases(),
     ];
     lists.into_iter().flatten().collect()
 }

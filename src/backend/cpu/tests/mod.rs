@@ -4,6 +4,7 @@ mod bf16;
 mod conv;
 mod elementwise;
 mod gemm;
+mod layers;
 mod linear;
 mod linear_update;
 mod loss;
