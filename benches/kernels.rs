@@ -143,7 +143,7 @@ fn batch_norm(criterion: &mut Criterion) {
             time(&mut group, &name("forward"), len, |cpu| {
                 cpu.batch_norm_local_statistics(&op, &x, Some(&mut running), &mut statistics)?;
                 let input = Normalized::new(&x, parameters, &statistics);
-                cpu.batch_norm_forward(&op, input, adds.then_some(&addend), &mut y)
+                cpu.batch_norm_forward(&op, input, adds.then_some(&addend[..]), &mut y)
             });
             let input = Normalized::new(&x, parameters, &statistics).with_output(&y);
             time(&mut group, &name("backward"), len, |cpu| {

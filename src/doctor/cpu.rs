@@ -4,7 +4,7 @@ use super::job::Call;
 use super::judge::Machine;
 use super::memory::{Block, Room};
 use crate::ops::{Activation, Factors, Gradients, Parameters, Saved, Slices, Targets, Trainable};
-use crate::tensor::{DType, Element, Float, bf16};
+use crate::tensor::{DType, Float, bf16};
 use crate::{Cpu, Result};
 
 impl Machine for Cpu<'static> {
@@ -52,7 +52,7 @@ fn run_as<T: Float>(
             cpu.conv2d_input_gradient_as::<T>(&op, dy.get(), weight.get(), dx.get_mut())
         }
         (Call::ConvWeightGradient { op, accumulate }, [x, dy], [dw, db]) => {
-            let gradients = Gradients { weight: dw.get_mut(), bias: wanted(db), accumulate };
+            let gradients = Gradients { weight: dw.get_mut(), bias: db.wanted(), accumulate };
             cpu.conv2d_weight_gradient_as::<T>(&op, x.get(), dy.get(), gradients)
         }
         (Call::LinearForward(op), [x, weight, bias], [y]) if y.dtype != T::DTYPE => {
@@ -69,19 +69,19 @@ fn run_as<T: Float>(
         }
         (Call::LinearBackward { op, accumulate }, [x, weight, bias, y, dy], [dx, dw, db]) => {
             let saved = Saved { x: x.get(), parameters: parameters(weight, bias), y: y.get() };
-            let bias = wanted(db);
-            let gradients = wanted(dw).map(|weight| Gradients { weight, bias, accumulate });
-            cpu.linear_backward_as::<T>(&op, saved, dy.get(), wanted(dx), gradients)
+            let bias = db.wanted();
+            let gradients = dw.wanted().map(|weight| Gradients { weight, bias, accumulate });
+            cpu.linear_backward_as::<T>(&op, saved, dy.get(), dx.wanted(), gradients)
         }
         (Call::LinearUpdate(op), [pace, x, dz], [weight, state, bias, bias_state, dx]) => {
             let (step, lr) = step_and_rate(pace)?;
-            let bias = wanted(bias).map(|bias| [bias, bias_state.get_mut()]);
+            let bias = bias.wanted().map(|bias| [bias, bias_state.get_mut()]);
             let layer = Trainable { weight: weight.get_mut(), state: state.get_mut(), bias };
             let factors = Factors::new(x.get(), dz.get());
             if dx.dtype == T::DTYPE {
-                cpu.linear_update_as::<T, T>(&op, step, lr, factors, layer, wanted(dx))
+                cpu.linear_update_as::<T, T>(&op, step, lr, factors, layer, dx.wanted())
             } else {
-                cpu.linear_update_as::<T, f32>(&op, step, lr, factors, layer, wanted(dx))
+                cpu.linear_update_as::<T, f32>(&op, step, lr, factors, layer, dx.wanted())
             }
         }
         (Call::ActivationForward(op) | Call::ActivateAndRound(Some(op)), [x], [y]) => {
@@ -98,7 +98,7 @@ fn run_as<T: Float>(
             // The CPU returns its score, so the tally is this adapter's to check.
             let len = tally.get::<f64>().len();
             crate::error::ensure!(len == 2, "the tally has {len} elements, but must have 2");
-            let score = cpu.loss_as::<T>(&op, outputs.get(), targets, wanted(gradient))?;
+            let score = cpu.loss_as::<T>(&op, outputs.get(), targets, gradient.wanted())?;
             let sums = tally.get_mut::<f64>().iter_mut();
             sums.zip([score.loss, score.correct]).for_each(|(sum, part)| *sum += part);
             Ok(())
@@ -112,7 +112,7 @@ fn run_as<T: Float>(
             })
         }
         (Call::Layer(layer), inputs, outputs) => {
-            super::layers::cpu::run::<f32>(cpu, layer, inputs, outputs)
+            super::layers::cpu::run::<T>(cpu, layer, inputs, outputs)
         }
         // `Cpu` has no such calls, so the rest serve only as a GPU's reference.
         (Call::Convert | Call::ActivateAndRound(None), [from], [to]) => {
@@ -166,8 +166,4 @@ fn sliced(slices: Slices, len: usize) -> impl Iterator<Item = usize> {
 
 fn parameters<'a>(weight: &'a Block, bias: &'a Block) -> Parameters<&'a [f32]> {
     Parameters { weight: weight.get(), bias: (!bias.span.is_empty()).then(|| bias.get()) }
-}
-
-fn wanted<T: Element>(output: &mut Block) -> Option<&mut [T]> {
-    (!output.span.is_empty()).then(|| output.get_mut())
 }

@@ -1,10 +1,6 @@
 //! The sums at the two ends of a residual block: one vectorised pass each, bound by memory.
 
-use std::slice;
-
 use super::math::sigmoid;
-use super::pool::{Shared, share};
-use super::vector::MAX_LANES;
 use super::{Cpu, Engine};
 use crate::Result;
 use crate::backend::checks;
@@ -67,11 +63,7 @@ impl Engine {
         function: impl Fn(f32, f32, f32) -> f32 + Copy + Sync,
     ) {
         let len = out.len();
-        let (parts, out) = (self.stream_parts(len), Shared(out.as_mut_ptr()));
-        self.pool.run(parts, &|part| {
-            let range = share(len, MAX_LANES, parts, part);
-            // SAFETY: the parts' ranges are disjoint, and lie within `out`.
-            let out = unsafe { slice::from_raw_parts_mut(out.get().add(range.start), range.len()) };
+        self.pool.split(self.stream_parts(len), len, [out], |_, range, [out]| {
             let (a, b) = (&a[range.clone()], &b[range]);
             self.isa.vectorize(
                 #[inline(always)]
