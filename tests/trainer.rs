@@ -89,6 +89,24 @@ fn steps_allocate_nothing() {
     }
 }
 
+#[test]
+fn steps_with_batch_norm_and_residuals_allocate_nothing() {
+    let text = "input = [2, 4, 4]\nloss = 'mse'\nlayer = [{ type = 'batch_norm2d' }, \
+                { type = 'residual', body = [{ type = 'batch_norm2d' }] }, { type = 'relu' }, \
+                { type = 'residual', body = [{ type = 'max_pool2d', kernel_size = 1 }] }]";
+    let (model, plan) =
+        (Model::parse(text, "m.toml").unwrap(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&plan, r#"{"plan": []}"#).unwrap();
+    let mut options = TrainOptions::default();
+    (options.settings.steps, options.plan) = (Some(4), Some(plan.path().to_owned()));
+    std::thread::scope(|scope| {
+        for mut comm in Communicator::local_group(2, &Config::default()).unwrap() {
+            let (model, options) = (&model, &options);
+            scope.spawn(move || train(model, options, &mut comm, assert_no_allocations).unwrap());
+        }
+    });
+}
+
 #[cfg(feature = "cuda")]
 mod gpu {
     use super::*;

@@ -59,8 +59,8 @@ impl NormLens {
                 lens.sums = lens.sums.max(norm.sums().end);
             }
         }
-        let gathered = if ranks > 1 { ranks } else { 0 };
-        Self { all_moments: lens.own_moments.saturating_mul(gathered), ..lens }
+        let own_moments = if ranks > 1 { lens.own_moments } else { 0 };
+        Self { own_moments, all_moments: own_moments.saturating_mul(ranks), ..lens }
     }
 
     pub fn bytes(&self) -> f64 {
@@ -118,31 +118,30 @@ impl Norm {
         }
         let (op, len) = (&self.with_batch(rows.own().len())?, self.op.moments_len());
         let NormStore { statistics, own_moments, all_moments, .. } = store;
-        let measure =
-            |it: &mut B, to: &mut _| it.batch_norm_moments(op, x, B::view_mut(to, 0..len));
+        let gathered = 0..rows.ranks * len;
         if mode == Mode::Training && rows.ranks > 1 {
-            rank.timed(Phase::Compute, |backend| measure(backend, own_moments))?;
-            let all = B::view_mut(all_moments, 0..rows.ranks * len);
+            let own = B::view_mut(own_moments, 0..len);
+            rank.timed(Phase::Compute, |backend| backend.batch_norm_moments(op, x, own))?;
+            let all = B::view_mut(all_moments, gathered.clone());
             rank.gather_at_once(len, B::view(own_moments, 0..len), all)?;
         }
         rank.timed(Phase::Compute, move |backend| {
             let (to, bucket) =
                 (B::view_mut(statistics, self.statistics()), &mut weights[self.bucket]);
-            if mode == Mode::Training {
-                if rows.ranks == 1 {
-                    measure(backend, own_moments)?;
-                }
-                let moments = if rows.ranks == 1 { own_moments } else { all_moments };
-                let running = Some(B::view_mut(bucket, self.running()));
-                backend.batch_norm_statistics(
-                    op,
-                    B::view(moments, 0..rows.ranks * len),
-                    running,
-                    to,
-                )
+            if mode == Mode::Evaluation {
+                backend.batch_norm_running_statistics(op, B::view(bucket, self.running()), to)?;
             } else {
-                backend.batch_norm_running_statistics(op, B::view(bucket, self.running()), to)
-            }?;
+                let running = Some(B::view_mut(bucket, self.running()));
+                match rows.ranks {
+                    1 => backend.batch_norm_local_statistics(op, x, running, to),
+                    _ => backend.batch_norm_statistics(
+                        op,
+                        B::view(all_moments, gathered),
+                        running,
+                        to,
+                    ),
+                }?;
+            }
             backend.batch_norm_forward(op, self.input::<B>(x, statistics, slot, weights), addend, y)
         })
     }

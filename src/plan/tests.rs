@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::SyncMode::{Dense, Factors, Shard};
 use super::*;
 use crate::comm::Algorithm;
-use crate::ops::{Adam, Conv2d, Optimizer, Sgd};
+use crate::ops::{Adam, BatchNorm, Conv2d, Optimizer, Sgd};
 
 const GIGABIT: f64 = 1e9 / 8.0;
 
@@ -66,6 +66,35 @@ fn times_follow_the_bound_that_holds() {
     let shared = step(2, 8192, Factors);
     assert_near(shared.step - shared.communication, 1.5 * 2.0 * 8192.0 * weights / 100e9);
     assert_near(step(4, 4, Dense).communication, 1.5 * 4.0 * weights / 1e9);
+}
+
+#[test]
+fn each_batch_norm_waits_for_the_link_each_way_in_each_part() {
+    let figures = machine(100.0).with_link_latency(Duration::from_millis(1)).with_overlap(true);
+    let op = BatchNorm::new(4, 8).unwrap();
+    let step = |count: usize, ranks, parts| {
+        let layers = (0..count).map(|at| Layer::batch_norm(&at.to_string(), &op));
+        let planner = Planner::new(layers, ranks, 8, adam()).unwrap();
+        let planner = planner.with_accumulate(parts).unwrap();
+        planner.forecast(&planner.plain(&figures).unwrap(), &figures).unwrap()
+    };
+    for parts in [1, 2] {
+        let [few, more] = [1, 11].map(|count| step(count, 2, parts));
+        // On a network of two, a gather takes one step and an all-reduce two.
+        assert_near(more.communication - few.communication, 10.0 * parts as f64 * 3e-3);
+        assert_eq!(more.sent_bytes - few.sent_bytes, 10 * (parts as u64 * (17 * 8 + 64) + 64));
+    }
+    assert_eq!(step(11, 1, 1).communication, Duration::ZERO);
+}
+
+#[test]
+fn buckets_close_once_they_are_long_enough() {
+    let packed = buckets::pack([5, 20, 100, 33, 1].into_iter().enumerate(), 36);
+    let found: Vec<_> = packed.into_iter().map(|it| (it.layers, it.len)).collect();
+    assert_eq!(
+        found,
+        [(vec![(0, 0), (1, 16)], 48), (vec![(2, 0)], 112), (vec![(3, 0), (4, 48)], 64)]
+    );
 }
 
 #[test]

@@ -5,13 +5,17 @@ import os
 import subprocess
 import tempfile
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
+
+Layer = dict[str, Any]
 
 # Only a hang takes this long.
 TIMEOUT_SECONDS = 900
@@ -36,10 +40,19 @@ def as_flags(options):
             yield ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
+def all_layers(layers: list[Layer], prefix: str = "") -> Iterator[tuple[str, Layer]]:
+    """Each layer at any depth, after its name."""
+    for position, layer in enumerate(layers):
+        name = layer.get("name", f"{prefix}{position}")
+        yield name, layer
+        for branch in ("body", "shortcut"):
+            yield from all_layers(layer.get(branch, []), f"{name}.{branch}.")
+
+
 def trained_layers(spec: dict[str, Any]) -> dict[str, str]:
     """The name and type of each layer that has parameters."""
-    named = {it.get("name", str(at)): it["type"] for at, it in enumerate(spec["layer"])}
-    return {name: kind for name, kind in named.items() if kind in ("conv2d", "linear")}
+    kinds = {name: layer["type"] for name, layer in all_layers(spec["layer"])}
+    return {name: it for name, it in kinds.items() if it in ("conv2d", "linear", "batch_norm2d")}
 
 
 @dataclass
@@ -90,8 +103,8 @@ class Gradwire:
         if command != "train" or not is_group or options.keys() & {"sync", "plan"}:
             return options
         model = options.get("model", "discriminator")
-        path = model if isinstance(model, Path) else ROOT / f"models/{model}.toml"
-        layers = trained_layers(tomllib.loads(path.read_text()))
+        text = model.read_text() if isinstance(model, Path) else builtin_source(model)
+        layers = trained_layers(tomllib.loads(text))
         return options | {"plan": self.plan_file(dict.fromkeys(layers, "dense"))}
 
     def arguments(self, command: str, **options: object) -> list[str]:
@@ -153,3 +166,8 @@ def find_binary():
     path = Path(os.environ.get("GRADWIRE_BIN", ROOT / "target/debug/gradwire")).resolve()
     assert path.is_file(), f"{path} is missing: run `cargo build`, or set GRADWIRE_BIN"
     return path
+
+
+@cache
+def builtin_source(name: str) -> str:
+    return subprocess.check_output([find_binary(), "model", name], text=True)

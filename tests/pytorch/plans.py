@@ -6,10 +6,8 @@ from typing import Any
 
 import cases
 from cases import FLATTEN, RELU, SIGMOID, adam, conv, leaky, linear, sgd, spec
-from command import Gradwire, Run, trained_layers
+from command import Gradwire, Layer, Run, trained_layers
 from reference import Case, assert_matches
-
-Layer = dict[str, Any]
 
 # The modes that the linear layers take in turn, and the least bucket that is scattered.
 PLANS: dict[str, tuple[list[str], int | None]] = {

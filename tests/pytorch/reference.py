@@ -2,7 +2,8 @@
 
 A run matches when, from the same state as an f64 run, each step's loss and the change in each
 tensor agree to `BOUND` in relative L2. In tf32 and bf16 the f64 run rounds its operands as the
-command does, and the bound is `ROUNDED_BOUND`. No tensor is exempt.
+command does, and the bound is `ROUNDED_BOUND`. Batch norm can leave a tensor no true gradient, as
+it does a bias before it. Such a tensor has no change to compare with, and must only stay put.
 """
 
 import itertools
@@ -11,7 +12,7 @@ from typing import Any
 
 import pytest
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import rounding
 from command import Gradwire, Run
@@ -19,6 +20,8 @@ from torch_model import Model
 
 BOUND = 1e-3
 ROUNDED_BOUND = 1e-2
+# A smaller change in f64 is the rounding of a gradient that is truly 0.
+NO_CHANGE = 1e-10
 
 OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
 
@@ -36,6 +39,9 @@ class Case:
     classes: bool = True
     # As `--dtype` spells it.
     precision: str = "f32"
+    # `--accumulate`, which matters to the result only through batch norm.
+    parts: int | None = None
+    data_seed: int = 2
 
     @property
     def bound(self):
@@ -44,11 +50,11 @@ class Case:
     def model(self, dtype=torch.float32):
         """The module at its initial weights, which are f32 values in any type."""
         torch.manual_seed(1)
-        return Model(self.spec).to(dtype)
+        return unsettle(Model(self.spec)).to(dtype)
 
-    def data(self, seed=2):
+    def data(self, seed=None):
         outputs = self.model().outputs
-        torch.manual_seed(seed)
+        torch.manual_seed(self.data_seed if seed is None else seed)
         x = torch.randn(self.samples, *self.spec["input"])
         if self.classes:
             return {"x": x, "y": torch.randint(max(2, outputs), (self.samples,))}
@@ -59,14 +65,18 @@ class Case:
 
     def flags(self, gradwire):
         """Writes the case's files, and gives the flags that train it."""
-        return self.settings | {
-            "model": gradwire.model_file(self.spec),
-            "init": gradwire.tensor_file("init", self.model().tensors()),
-            "data": gradwire.tensor_file("data", self.data()),
-            "batch": self.batch,
-            "no_shuffle": True,
-            "dtype": self.precision,
-        }
+        return (
+            self.settings
+            | {
+                "model": gradwire.model_file(self.spec),
+                "init": gradwire.tensor_file("init", self.model().tensors()),
+                "data": gradwire.tensor_file("data", self.data()),
+                "batch": self.batch,
+                "no_shuffle": True,
+                "dtype": self.precision,
+            }
+            | ({"accumulate": self.parts} if self.parts else {})
+        )
 
     def seeded_flags(self, gradwire: Gradwire) -> dict[str, Any]:
         """The same, with the command's own initial weights and order of samples."""
@@ -81,12 +91,27 @@ class Case:
         losses = []
         for x, y in itertools.islice(itertools.cycle(epoch), steps):
             optimizer.zero_grad()
-            loss = model.loss(rounding.forward(model, x.to(dtype), self.precision), y)
-            loss.backward()
+            losses.append(0.0)
+            for rows in torch.arange(len(x)).tensor_split(min(self.parts or 1, len(x))):
+                output = rounding.forward(model, x[rows].to(dtype), self.precision)
+                loss = model.loss(output, y[rows]) * (len(rows) / len(x))
+                loss.backward()
+                losses[-1] += loss.item()
             optimizer.step()
-            losses.append(loss.item())
         optimizer.zero_grad()
         return losses, model
+
+
+def unsettle(model: Model) -> Model:
+    """Moves batch norm's tensors off their zeros and ones, which could hide a fault."""
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            for tensor in (layer.weight, layer.running_var):
+                nn.init.uniform_(tensor, 0.5, 1.5)
+            for tensor in (layer.bias, layer.running_mean):
+                nn.init.uniform_(tensor, -0.5, 0.5)
+            layer.num_batches_tracked += 5
+    return model
 
 
 def relative_error(actual, expected):
@@ -105,9 +130,16 @@ def errors(case, steps, losses, weights, trained=None):
     found = {}
     for step, (loss, right) in enumerate(zip(losses, expected_losses, strict=True), start=1):
         found[f"loss {step}"] = abs(loss - right) / abs(right)
+    has_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in model.modules())
     for name, start in initial.items():
         assert weights[name].shape == start.shape
-        found[name] = relative_error(weights[name] - start, expected[name] - start)
+        change, right = weights[name] - start, expected[name] - start
+        if not start.is_floating_point():
+            assert (change.dtype, change) == (right.dtype, right), name
+        elif has_norm and right.norm() < NO_CHANGE:
+            found[name] = change.norm().item()
+        else:
+            found[name] = relative_error(change, right)
     return found
 
 
@@ -130,7 +162,7 @@ def assert_evaluations_match(case: Case, run: Run, held_out: dict[str, Tensor]) 
     assert run.all("eval")
     for event in run.all("eval"):
         _, model = case.train(event["step"])
-        output = model(held_out["x"].double())
+        output = model.eval()(held_out["x"].double())
         right = output.argmax(dim=1) == held_out["y"]
         assert event["loss"] == pytest.approx(model.loss(output, held_out["y"]).item(), case.bound)
         assert event["accuracy"] == pytest.approx(right.double().mean().item())
@@ -139,7 +171,9 @@ def assert_evaluations_match(case: Case, run: Run, held_out: dict[str, Tensor]) 
 def assert_same_bits(actual: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
     assert actual.keys() == expected.keys()
     for name, tensor in expected.items():
-        assert torch.equal(actual[name].view(torch.int32), tensor.view(torch.int32)), name
+        assert actual[name].shape == tensor.shape, name
+        ours, theirs = (it.flatten().view(torch.int32) for it in (actual[name], tensor))
+        assert torch.equal(ours, theirs), name
 
 
 def assert_rounding_is_small(case, steps):

@@ -23,15 +23,6 @@ def one_step() -> tuple[list[float], Model]:
     return DISCRIMINATOR.train(1)
 
 
-@pytest.fixture
-def report(capsys):
-    def show(text):
-        with capsys.disabled():
-            print(f"\n{text}")
-
-    return show
-
-
 def test_fashion_passes_84_percent_in_one_epoch(gradwire, fashion, report):
     flags = {"model": ROOT / "models/fashion.toml", "data": fashion, "ranks": 2, "sync": "auto"}
     runs = [gradwire.run("train", **flags, seed=seed) for seed in range(5)]
