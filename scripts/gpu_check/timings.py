@@ -14,6 +14,8 @@ from .run import ROOT, Command, Event, Run, StepError, events, of_kind, row
 
 # A training run's first steps load kernels and fill the pipeline, so they are not timed.
 WARMUP_STEPS = 2
+# Built-in models, and their batches.
+MODELS = {"discriminator": [2, 32], "vgg19": [128], "resnet34": [128]}
 
 
 def write_samples(path: Path, model: Path, count: int) -> Path:
@@ -37,12 +39,19 @@ def workloads(kind: str, run: Run) -> list[tuple[str, Command, str]]:
         shapes = ["1024,1024,1024", "4096,4096,4096", "2047,2049,2051"]
         shapes = ["24,40,72"] if run.rehearsal else [*shapes, "1,1024,131072", "8,1024,131072"]
         return [(shape, ["bench", "gemm", "--shape", shape], shape) for shape in shapes]
-    name, batches = ("fashion", [1]) if run.rehearsal else ("discriminator", [2, 32])
-    model, steps = ROOT / f"models/{name}.toml", WARMUP_STEPS + (1 if run.rehearsal else 60)
+    models = {"fashion": [1]} if run.rehearsal else MODELS
+    return [work for model in models.items() for work in model_workloads(kind, run, *model)]
+
+
+def model_workloads(
+    kind: str, run: Run, name: str, batches: list[int]
+) -> list[tuple[str, Command, str]]:
+    model, steps = run.scratch / f"{name}.toml", WARMUP_STEPS + (1 if run.rehearsal else 60)
+    model.write_text(run.output([run.binaries / "gradwire", "model", name], uses_gpu=False))
     verb: Command = ["bench", "conv"]
     if kind == "step":
-        data = write_samples(run.scratch / "samples.safetensors", model, 4 * max(batches))
-        verb = ["train", "--steps", steps, "--data", data]
+        data = write_samples(run.scratch / f"{name}.safetensors", model, 4 * max(batches))
+        verb = ["train", "--steps", steps, "--data", data, "--optimizer", "adam", "--lr", "1e-5"]
     return [
         (f"{name}, batch {batch}", [*verb, "--model", model, "--batch", batch], f"{batch} {model}")
         for batch in batches
