@@ -7,8 +7,10 @@ use std::sync::Arc;
 use super::Loading;
 use super::array::{Array, CHUNK_BYTES, reserve};
 use super::augment::{Canvas, Window};
+use super::cifar::Records;
 use super::generated::Generated;
 use super::image::{Decoder, ImageShape};
+use super::paths::Paths;
 use crate::Result;
 use crate::error::ensure;
 use crate::random::Random;
@@ -57,10 +59,12 @@ pub(super) enum Samples {
     },
     /// `memory` bounds the decoding of one image.
     Images {
-        paths: Vec<PathBuf>,
+        paths: Paths,
         shape: ImageShape,
         memory: u64,
     },
+    /// Pixels, in several files.
+    Cifar(Vec<Records>),
     Generated(Generated),
 }
 
@@ -115,7 +119,7 @@ impl Dataset {
         self.contents.len
     }
 
-    /// The names of an image folder's classes, by number. The model may have more outputs.
+    /// The names of the classes by number, if the data has them. The model may have more outputs.
     pub fn class_names(&self) -> Option<&[String]> {
         self.contents.class_names.as_deref()
     }
@@ -124,7 +128,7 @@ impl Dataset {
     pub fn sample_name(&self, index: usize) -> String {
         match &self.contents.samples {
             Samples::Images { paths, .. } if index < paths.len() => {
-                paths[index].display().to_string()
+                paths.get(index).display().to_string()
             }
             _ => index.to_string(),
         }
@@ -219,7 +223,7 @@ impl Dataset {
                 let read = array.read(index * x.len(), x, &mut scratch.bytes);
                 read.map_err(|error| error.at(path.display()))?;
                 if *pixels {
-                    x.iter_mut().for_each(|pixel| *pixel /= 255.0);
+                    scale_pixels(x);
                 }
             }
             Samples::Images { paths, shape, memory } => {
@@ -228,7 +232,16 @@ impl Dataset {
                     Some((crop, random)) => crop.window(random, height, width),
                     None => Window { top: 0, left: 0, height, width },
                 };
-                scratch.decoder.read(&paths[index], *shape, *memory, window, x)?;
+                scratch.decoder.read(&paths.get(index), *shape, *memory, window, x)?;
+            }
+            Samples::Cifar(files) => {
+                let (mut file, mut record) = (0, index);
+                while record >= files[file].len {
+                    (file, record) = (file + 1, record - files[file].len);
+                }
+                let read = files[file].read(record, x, &mut scratch.bytes);
+                read.map_err(|error| error.at(files[file].path.display()))?;
+                scale_pixels(x);
             }
             Samples::Generated(task) => task.sample(index, x),
         }
@@ -247,4 +260,8 @@ impl Dataset {
         }
         Ok(())
     }
+}
+
+fn scale_pixels(pixels: &mut [f32]) {
+    pixels.iter_mut().for_each(|pixel| *pixel /= 255.0);
 }

@@ -3,11 +3,14 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fs;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::cifar;
 use super::input::{some_of, unreadable};
+use super::paths::Paths;
 use crate::{Error, Result};
 
 const READ: [&str; 7] = ["png", "jpg", "jpeg", "jpe", "jfif", "bmp", "webp"];
@@ -48,8 +51,9 @@ pub(super) fn is_image(path: &Path) -> bool {
     has_extension(path, &READ)
 }
 
-/// A folder's entries in bytewise order, without clutter.
-pub(super) fn list(folder: &Path) -> Result<Vec<Entry>> {
+/// A folder's entries in bytewise order: those that `keep` wants, once it has seen each in any
+/// order. It sees no clutter.
+pub(super) fn list(folder: &Path, mut keep: impl FnMut(&Entry) -> bool) -> Result<Vec<Entry>> {
     let fail = |error| unreadable(error).at(folder.display());
     let mut entries = Vec::new();
     for entry in fs::read_dir(folder).map_err(fail)? {
@@ -64,7 +68,10 @@ pub(super) fn list(folder: &Path) -> Result<Vec<Entry>> {
             false => Some(kind),
         };
         let is_folder = kind.is_some_and(|kind| kind.is_dir());
-        entries.push(Entry { path, is_folder, is_broken_link: kind.is_none() });
+        let entry = Entry { path, is_folder, is_broken_link: kind.is_none() };
+        if keep(&entry) {
+            entries.push(entry);
+        }
     }
     entries.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
     Ok(entries)
@@ -72,8 +79,7 @@ pub(super) fn list(folder: &Path) -> Result<Vec<Entry>> {
 
 /// The training and test folders, if `folder` is a split and not a set of classes.
 pub(super) fn split(folder: &Path) -> Result<Option<(PathBuf, Option<PathBuf>)>> {
-    let mut folders = list(folder)?;
-    folders.retain(|entry| entry.is_folder);
+    let folders = list(folder, |entry| entry.is_folder)?;
     let find = |name: &str| Some(folders.iter().find(|entry| entry.name() == name)?.path.clone());
     let test = find("test").or_else(|| find("val"));
     let is_split = |train: &PathBuf| test.is_some() || folders.len() == 1 && has_subfolders(train);
@@ -81,83 +87,85 @@ pub(super) fn split(folder: &Path) -> Result<Option<(PathBuf, Option<PathBuf>)>>
 }
 
 pub(super) fn has_subfolders(folder: &Path) -> bool {
-    list(folder).is_ok_and(|entries| entries.iter().any(|entry| entry.is_folder))
+    list(folder, |entry| entry.is_folder).is_ok_and(|folders| !folders.is_empty())
 }
 
-/// A subfolder, and its images at any depth in bytewise order of path.
+/// A subfolder, and the places of its images at any depth, in bytewise order of path.
 pub(super) struct Class {
     pub name: String,
     pub folder: PathBuf,
-    pub images: Vec<PathBuf>,
+    pub images: Range<usize>,
 }
 
 /// All the images under one folder.
-#[derive(Default)]
 pub(super) struct ImageFolder {
-    /// Images that are in no subfolder.
-    pub loose: Vec<PathBuf>,
+    /// Those that are in no subfolder, and then each class's.
+    pub paths: Paths,
+    /// How many are in no subfolder.
+    pub loose: usize,
     pub classes: Vec<Class>,
-    not_read: Vec<PathBuf>,
-    broken_links: Vec<PathBuf>,
+    not_read: Skipped,
+    broken_links: Skipped,
 }
 
 impl ImageFolder {
     /// Fails if there is no image at all.
     pub fn scan(folder: &Path) -> Result<Self> {
-        let mut found = Self::default();
-        let mut loose = Vec::new();
+        let (paths, (not_read, broken_links)) = (Paths::under(folder), Default::default());
+        let mut found = Self { paths, loose: 0, classes: Vec::new(), not_read, broken_links };
         let above = ancestors(folder)?;
-        for entry in list(folder)? {
-            if !entry.is_folder {
-                found.sort_file(entry, &mut loose);
-                continue;
-            }
+        let subfolders = found.take_files(folder)?;
+        found.loose = found.paths.sort_from(0).len();
+        for entry in subfolders {
             // A link to a folder above would bring in every other class, and then loop.
             let mut seen = above.clone();
             if seen.contains(&identity(&entry.path)?) {
                 continue;
             }
             seen.extend(ancestors(&entry.path)?);
-            let mut images = Vec::new();
-            found.walk(&entry.path, &mut seen, &mut images)?;
-            images.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-            found.classes.push(Class {
-                name: entry.name().into_owned(),
-                folder: entry.path,
-                images,
-            });
+            let first = found.paths.len();
+            found.walk(&entry.path, &mut seen)?;
+            let (name, images) = (entry.name().into_owned(), found.paths.sort_from(first));
+            found.classes.push(Class { name, folder: entry.path, images });
         }
-        found.loose = loose;
-        if found.loose.is_empty() && found.classes.iter().all(|class| class.images.is_empty()) {
+        if found.paths.len() == 0 {
             return Err(found.no_images(folder)?.at(folder.display()));
         }
         Ok(found)
     }
 
-    fn walk(
-        &mut self,
-        folder: &Path,
-        seen: &mut HashSet<Identity>,
-        images: &mut Vec<PathBuf>,
-    ) -> Result<()> {
-        for entry in list(folder)? {
-            if !entry.is_folder {
-                self.sort_file(entry, images);
-            } else if seen.insert(identity(&entry.path)?) {
-                self.walk(&entry.path, seen, images)?;
+    fn walk(&mut self, folder: &Path, seen: &mut HashSet<Identity>) -> Result<()> {
+        for entry in self.take_files(folder)? {
+            if seen.insert(identity(&entry.path)?) {
+                self.walk(&entry.path, seen)?;
             }
         }
         Ok(())
     }
 
-    fn sort_file(&mut self, entry: Entry, images: &mut Vec<PathBuf>) {
-        if entry.has_extension(&READ) {
-            images.push(entry.path);
-        } else if entry.has_extension(&NOT_READ) {
-            self.not_read.push(entry.path);
-        } else if entry.is_broken_link {
-            self.broken_links.push(entry.path);
+    /// Notes a folder's own files, and gives its subfolders.
+    fn take_files(&mut self, folder: &Path) -> Result<Vec<Entry>> {
+        list(folder, |entry| {
+            if entry.has_extension(&READ) {
+                self.paths.push(&entry.path);
+            } else if entry.has_extension(&NOT_READ) {
+                self.not_read.add(&entry.path);
+            } else if entry.is_broken_link {
+                self.broken_links.add(&entry.path);
+            }
+            entry.is_folder
+        })
+    }
+
+    /// Leaves out the images that are in no subfolder, with a warning if there are any.
+    pub fn skip_loose(&mut self) -> Option<String> {
+        let skipped = Skipped { first: Some(self.paths.get(0)), count: self.loose };
+        self.paths.skip(self.loose);
+        for class in &mut self.classes {
+            class.images = class.images.start - self.loose..class.images.end - self.loose;
         }
+        self.loose = 0;
+        skipped.warning("image(s) that are in no class folder")
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -165,18 +173,23 @@ impl ImageFolder {
             "image(s) in formats that are not read; convert them to PNG, JPEG, BMP or WebP";
         [(&self.not_read, not_read), (&self.broken_links, "link(s) that lead nowhere")]
             .into_iter()
-            .filter_map(|(paths, what)| skipped(paths, what))
+            .filter_map(|(skipped, what)| skipped.warning(what))
             .collect()
     }
 
     fn no_images(&self, folder: &Path) -> Result<Error> {
-        let entries = list(folder)?;
+        let entries = list(folder, |_| true)?;
+        let paths = entries.iter().map(|entry| entry.path.as_path());
+        if let Some(advice) = std::iter::once(folder).chain(paths).find_map(cifar::advice) {
+            return Ok(Error::input(advice));
+        }
         let arrays = entries.iter().find(|entry| entry.has_extension(&["npz", "safetensors"]));
         let cure = match (self.warnings().into_iter().next(), arrays) {
             (Some(warning), _) => warning,
             (None, Some(file)) => format!("to read {}, give its own path", file.path.display()),
             (None, None) => format!(
-                "it holds {}; give a folder of images or of train-* and t10k-* files",
+                "it holds {}; give a folder of images, of train-* and t10k-* files, or of \
+                 CIFAR-10's data_batch_* files",
                 some_of(entries.iter().map(Entry::name))
             ),
         };
@@ -184,10 +197,26 @@ impl ImageFolder {
     }
 }
 
-/// A warning about files that are left out, if there are any.
-pub(super) fn skipped(paths: &[PathBuf], what: &str) -> Option<String> {
-    let more = if paths.len() > 1 { " and others" } else { "" };
-    Some(format!("{}{more}: skipped {} {what}", paths.first()?.display(), paths.len()))
+/// Files that are left out.
+#[derive(Default)]
+struct Skipped {
+    first: Option<PathBuf>,
+    count: usize,
+}
+
+impl Skipped {
+    fn add(&mut self, path: &Path) {
+        self.count += 1;
+        if self.first.as_deref().is_none_or(|first| path < first) {
+            self.first = Some(path.to_owned());
+        }
+    }
+
+    fn warning(&self, what: &str) -> Option<String> {
+        let first = self.first.as_ref().filter(|_| self.count > 0)?.display();
+        let more = if self.count > 1 { " and others" } else { "" };
+        Some(format!("{first}{more}: skipped {} {what}", self.count))
+    }
 }
 
 /// A folder's device and inode, which are the same by any path.

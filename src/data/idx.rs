@@ -32,8 +32,7 @@ impl IdxFolder {
             if !folder.is_dir() {
                 continue;
             }
-            let mut files = list(&folder)?;
-            files.retain(|entry| !entry.is_folder && role(&entry.name()).is_some());
+            let files = list(&folder, |entry| !entry.is_folder && role(&entry.name()).is_some())?;
             if !files.is_empty() {
                 return Ok(Some(Self { folder, files }));
             }
@@ -71,7 +70,7 @@ pub(super) fn read(path: &Path, budget: &mut Budget) -> Result<Array> {
     let file = InputFile::open(path)?;
     let format = file.format()?;
     if format == Format::LfsPointer {
-        return Err(format.not_data());
+        return Err(format.not_data(path));
     }
     if format == Format::Gzip {
         let mut stream = MultiGzDecoder::new(file.stream());

@@ -5,7 +5,7 @@
 
 use std::io::Cursor;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ::image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
 use bytemuck::Pod;
@@ -16,6 +16,7 @@ use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resize
 use super::augment::Window;
 use super::budget::{MAX_DEFLATE_RATIO, size};
 use super::input::{Format, InputFile, unreadable};
+use super::paths::Paths;
 use crate::error::ensure;
 use crate::tensor::Shape;
 use crate::{Error, Result};
@@ -65,8 +66,9 @@ impl ImageShape {
 }
 
 /// Finds empty and truncated images before training, as far as that is cheap.
-pub(super) fn check_all(paths: &[PathBuf], memory: u64) -> Result<()> {
-    for path in paths {
+pub(super) fn check_all(paths: &Paths, memory: u64) -> Result<()> {
+    for path in (0..paths.len()).map(|index| paths.get(index)) {
+        let path = path.as_path();
         let check = || {
             let metadata = std::fs::metadata(path).map_err(unreadable)?;
             ensure!(metadata.is_file(), "this is not a regular file; remove it");
@@ -243,7 +245,7 @@ fn decode(path: &Path, memory: u64) -> Result<DynamicImage> {
         }
         Err(_) => {
             return Err(match file.format()? {
-                Format::LfsPointer => Format::LfsPointer.not_data(),
+                Format::LfsPointer => Format::LfsPointer.not_data(path),
                 _ => broken("it is not PNG, JPEG, BMP or WebP"),
             });
         }

@@ -6,6 +6,8 @@ use std::io::{self, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::cifar;
+use super::torch::{self, Container};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -52,7 +54,12 @@ impl InputFile {
     }
 
     pub fn format(&self) -> Result<Format> {
-        Ok(Format::of(&self.head(HEAD_BYTES)?))
+        Ok(match Format::of(&self.head(HEAD_BYTES)?) {
+            Format::Pickle | Format::Text | Format::Unknown if torch::has_extension(&self.path) => {
+                Format::Torch(Container::Zip)
+            }
+            format => format,
+        })
     }
 }
 
@@ -72,7 +79,8 @@ pub(super) enum Format {
     Safetensors,
     Zip,
     Image,
-    Torch,
+    Torch(Container),
+    Pickle,
     Npy,
     Idx,
     Gzip,
@@ -89,9 +97,10 @@ impl Format {
         match head {
             // First, since a header's length can spell any of the short signatures.
             [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\n', ..] => Self::Safetensors,
-            [b'P', b'K', 3, 4, ..] if holds(b"/data.pkl") => Self::Torch,
+            [b'P', b'K', 3, 4, ..] if holds(b"/data.pkl") => Self::Torch(Container::Zip),
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Zip,
-            [0x80, 2..=5, ..] => Self::Torch,
+            [0x80, 2..=5, ..] if holds(torch::LEGACY_MAGIC) => Self::Torch(Container::Legacy),
+            [0x80, 2..=5, ..] => Self::Pickle,
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Self::Npy,
             [0x89, b'H', b'D', b'F', ..] => Self::Hdf5,
             [0x1f, 0x8b, ..] => Self::Gzip,
@@ -110,7 +119,8 @@ impl Format {
             Self::Safetensors => "a safetensors file",
             Self::Zip => "a zip or npz archive",
             Self::Image => "an image",
-            Self::Torch => "a PyTorch file or another Python pickle",
+            Self::Torch(_) => "a PyTorch file",
+            Self::Pickle => "a Python pickle",
             Self::Npy => "a single NumPy array (.npy)",
             Self::Idx => "a single IDX file",
             Self::Gzip => "a gzip file",
@@ -124,15 +134,13 @@ impl Format {
     /// The error for a file of this format that was given as weights.
     pub fn not_weights(self, path: &Path) -> Error {
         let cure = match self {
-            Self::Torch => format!(
-                "convert it in Python: import torch, safetensors.torch as st; w = torch.load(\
-                 {path:?}, map_location=\"cpu\"); w = next((w[k] for k in (\"state_dict\", \
-                 \"model_state_dict\", \"model\", \"net\") if k in w), w); st.save_file({{k: \
-                 v.contiguous().clone() for k, v in w.items()}}, \"weights.safetensors\")"
-            ),
-            Self::Zip | Self::Npy | Self::Hdf5 => "load its arrays in Python, and save them with \
-                safetensors.numpy.save_file({name: array}, \"weights.safetensors\")"
-                .to_owned(),
+            Self::Torch(container) => torch::convert_weights(path, container),
+            Self::Zip if torch::has_extension(path) => torch::convert_weights(path, Container::Zip),
+            Self::Zip | Self::Npy | Self::Hdf5 | Self::Pickle => {
+                "load its arrays in Python, and save them with safetensors.numpy.save_file({name: \
+                 array}, \"weights.safetensors\")"
+                    .to_owned()
+            }
             Self::Gzip => "unpack it first".to_owned(),
             Self::LfsPointer => "fetch the real file with `git lfs pull`".to_owned(),
             _ => "give a file from --save or from safetensors.torch.save_file".to_owned(),
@@ -141,16 +149,22 @@ impl Format {
     }
 
     /// The error for a file of this format that was given as a dataset.
-    pub fn not_data(self) -> Error {
+    pub fn not_data(self, path: &Path) -> Error {
+        let advice =
+            cifar::advice(path).filter(|_| !matches!(self, Self::LfsPointer | Self::Torch(_)));
+        if let Some(advice) = advice {
+            return Error::input(advice);
+        }
         let cure = match self {
-            Self::Torch | Self::Npy | Self::Hdf5 | Self::Text => {
+            Self::Torch(container) => &torch::convert_data(path, container),
+            Self::Pickle | Self::Npy | Self::Hdf5 | Self::Text => {
                 "load it in Python, and save it with numpy.savez(\"data.npz\", x=samples, y=labels)"
             }
             Self::Idx => "give the folder that holds it and its labels",
             Self::Gzip => "if it is an IDX file, give the folder that holds it; if not, unpack it",
             Self::Image => "give a folder with one subfolder of images for each class",
             Self::LfsPointer => "fetch the real file with `git lfs pull`",
-            _ => "give a folder of images or IDX files, or a safetensors or npz file",
+            _ => "give a folder of images, IDX files or CIFAR-10, or a safetensors or npz file",
         };
         Error::input(format!("this is {}, not a dataset; {cure}", self.description()))
     }

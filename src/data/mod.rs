@@ -5,6 +5,8 @@
 mod array;
 pub(crate) mod augment;
 mod budget;
+mod cifar;
+mod classes;
 #[cfg(test)]
 pub(crate) mod damage;
 mod dataset;
@@ -19,12 +21,16 @@ mod npy;
 mod npz;
 mod open;
 mod output;
+mod paths;
+mod pickle;
+mod quote;
 mod scalar;
 mod schedule;
 mod tensor_file;
 mod tensor_writer;
 #[cfg(test)]
 mod tests;
+mod torch;
 
 pub(crate) use augment::Augmentation;
 pub(crate) use dataset::{Batch, Dataset};

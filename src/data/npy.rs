@@ -40,7 +40,10 @@ impl Header {
         let text = String::from_utf8_lossy(&text).replace('"', "'");
 
         let malformed = || damaged("its header is malformed");
-        let encoding = encoding(value(&text, "descr").ok_or_else(malformed)?)?;
+        let descr = value(&text, "descr").ok_or_else(malformed)?;
+        // A structured type is a list, and not a string.
+        let descr = descr.strip_prefix('\'').and_then(|rest| rest.split('\'').next());
+        let encoding = encoding(descr.unwrap_or("V"))?;
         let fortran_order = match value(&text, "fortran_order") {
             Some(flag) if flag.starts_with("True") => true,
             Some(flag) if flag.starts_with("False") => false,
@@ -66,8 +69,8 @@ fn shape(text: &str) -> Option<Vec<usize>> {
         .collect()
 }
 
-fn encoding(text: &str) -> Result<Encoding> {
-    let descr = text.strip_prefix('\'').and_then(|rest| rest.split('\'').next()).unwrap_or("V");
+/// A type as NumPy spells it, such as `<f4`.
+pub(super) fn encoding(descr: &str) -> Result<Encoding> {
     let refuse = |what: &str, cure: &str| Err(Error::input(format!("it holds {what}; {cure}")));
     let scalar = match descr.trim_start_matches(['<', '>', '|', '=']) {
         "b1" | "?" => Scalar::Bool,

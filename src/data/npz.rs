@@ -10,6 +10,7 @@ use super::array::{Array, Storage, byte_len, unpack};
 use super::budget::{Budget, MAX_DEFLATE_RATIO};
 use super::input::{Format, InputFile, damaged};
 use super::npy::{Header, unpack_fortran};
+use super::torch::Container;
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -24,7 +25,7 @@ impl<'a> Npz<'a> {
         let archive = ZipArchive::new(file.stream()).map_err(damaged)?;
         let members: Vec<_> = archive.file_names_raw().map(String::from_utf8_lossy).collect();
         if members.iter().any(|member| member.ends_with("/data.pkl")) {
-            return Err(Format::Torch.not_data());
+            return Err(Format::Torch(Container::Zip).not_data(&file.path));
         }
         let names: Vec<_> = members
             .iter()

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use super::array::Array;
 use super::budget::Budget;
+use super::cifar::{self, CifarFolder};
+use super::classes::{self, Role};
 use super::dataset::{Contents, Dataset, Samples, Targets};
 use super::folder::{self, ImageFolder};
 use super::generated::Generated;
@@ -12,6 +14,7 @@ use super::idx::{self, IdxFolder};
 use super::image::{self, ImageShape};
 use super::input::{Format, InputFile, some_of};
 use super::npz::Npz;
+use super::paths::Paths;
 use super::{Loading, Task, TensorFile, labels};
 use crate::error::ensure;
 use crate::tensor::Shape;
@@ -51,11 +54,12 @@ pub(crate) fn open_prediction(
     opener.open_held_out(&Layout::of(path)?, Role::Prediction)
 }
 
-/// Whether an existing `file` is the data at `path`, or an image or IDX file inside it.
+/// Whether an existing `file` is the data at `path`, or an image, IDX or CIFAR-10 file inside it.
 pub(crate) fn is_read_from(file: &Path, path: &Path) -> bool {
     let (Ok(file), Ok(path)) = (file.canonicalize(), path.canonicalize()) else { return false };
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let is_sample = folder::is_image(&file) || idx::role(&name).is_some();
+    let is_sample =
+        folder::is_image(&file) || idx::role(&name).is_some() || cifar::is_member(&name);
     file.is_file() && (file == path || is_sample && file.starts_with(path))
 }
 
@@ -63,6 +67,7 @@ pub(crate) fn is_read_from(file: &Path, path: &Path) -> bool {
 enum Layout {
     File(PathBuf),
     Idx(IdxFolder),
+    Cifar(CifarFolder),
     Images(PathBuf),
     Split { train: PathBuf, test: Option<PathBuf> },
 }
@@ -76,6 +81,8 @@ impl Layout {
             Self::Idx(folder)
         } else if let Some((train, test)) = folder::split(path)? {
             Self::Split { train, test }
+        } else if let Some(folder) = CifarFolder::find(path)? {
+            Self::Cifar(folder)
         } else {
             Self::Images(path.to_owned())
         })
@@ -84,20 +91,11 @@ impl Layout {
     fn has_test_split(&self) -> bool {
         match self {
             Self::Idx(folder) => folder.has(idx::TEST),
+            Self::Cifar(folder) => folder.has_test_split(),
             Self::Split { test, .. } => test.is_some(),
             Self::File(_) | Self::Images(_) => false,
         }
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Role<'a> {
-    Training,
-    /// `classes` are the training set's names, or else the starting weights'.
-    Evaluation {
-        classes: Option<&'a [String]>,
-    },
-    Prediction,
 }
 
 struct Opener<'a> {
@@ -121,6 +119,7 @@ impl Opener<'_> {
             Layout::Idx(folder) => {
                 self.idx(folder, if is_training { idx::TRAIN } else { idx::TEST })
             }
+            Layout::Cifar(folder) => self.cifar(folder, role),
             Layout::Images(folder) => self.image_folder(folder, role),
             Layout::Split { train, .. } if is_training => self.image_folder(train, role),
             Layout::Split { test: Some(test), .. } => self.image_folder(test, role),
@@ -137,7 +136,7 @@ impl Opener<'_> {
         let file = Arc::new(InputFile::open(path).map_err(place)?);
         let format = file.format().map_err(place)?;
         if format == Format::Image && self.task.is_none() {
-            return self.images(path, vec![path.to_owned()]);
+            return self.images(path, Paths::one(path));
         }
         let (x, y) = self.x_and_y(&file, format).map_err(place)?;
         let mut contents = self.array(path, x, false)?;
@@ -170,7 +169,7 @@ impl Opener<'_> {
                 let mut npz = Npz::open(file)?;
                 pair(npz.names().to_vec(), &mut |name| npz.array(name, &mut self.budget))
             }
-            other => Err(other.not_data()),
+            other => Err(other.not_data(&file.path)),
         }
     }
 
@@ -187,13 +186,36 @@ impl Opener<'_> {
         Ok(contents)
     }
 
+    fn cifar(&mut self, found: &CifarFolder, role: Role) -> Result<Contents> {
+        let (mut warnings, mut labels, mut files) = (Vec::new(), Vec::new(), Vec::new());
+        let paths = match role {
+            Role::Training => found.training_files(&mut warnings)?,
+            _ => found.test_files()?,
+        };
+        let own = if self.task.is_some() { found.class_names()? } else { None };
+        for path in paths {
+            let labels = self.task.map(|_| &mut labels);
+            files.push(found.read(path, labels, own.as_ref().map(Vec::len), &mut self.budget)?);
+        }
+        let (path, len) = (&found.folder, files.iter().map(|file| file.len).sum());
+        let shape = [&[len], &cifar::SHAPE[..]].concat();
+        check_shape(&shape, self.input).map_err(|error| error.at(path.display()))?;
+        let class_names = own.zip(self.task).map(|(own, task)| {
+            classes::of_numbered(own, &mut labels, role, task, &mut warnings, path)
+        });
+        let mut contents =
+            Contents { warnings, class_names, ..self.unlabelled(len, Samples::Cifar(files)) };
+        self.label(&mut contents, path, Array::of_classes(&labels))?;
+        Ok(contents)
+    }
+
     fn array(&self, path: &Path, x: Array, pixels: bool) -> Result<Contents> {
         check_shape(&x.shape, self.input).map_err(|error| error.at(path.display()))?;
         let len = x.shape[0];
         Ok(self.unlabelled(len, Samples::Array { path: path.to_owned(), array: x, pixels }))
     }
 
-    fn images(&self, place: &Path, paths: Vec<PathBuf>) -> Result<Contents> {
+    fn images(&self, place: &Path, paths: Paths) -> Result<Contents> {
         let shape = ImageShape::new(self.input).map_err(|error| error.at(place.display()))?;
         let memory = self.budget.left() / self.loading.threads.max(1) as u64;
         image::check_all(&paths, memory)?;
@@ -215,95 +237,16 @@ impl Opener<'_> {
     }
 
     fn image_folder(&mut self, path: &Path, role: Role) -> Result<Contents> {
-        let found = ImageFolder::scan(path)?;
+        let mut found = ImageFolder::scan(path)?;
         let mut warnings = found.warnings();
         let Some(task) = self.task else {
-            let nested = found.classes.into_iter().flat_map(|class| class.images);
-            let paths = found.loose.into_iter().chain(nested).collect();
-            return Ok(Contents { warnings, ..self.images(path, paths)? });
+            return Ok(Contents { warnings, ..self.images(path, found.paths)? });
         };
-
-        let (names, numbers) = number_classes(&found, role, task, &mut warnings, path)?;
-        let paths = found.classes.into_iter().flat_map(|class| class.images).collect();
+        let (names, numbers) = classes::of_images(&mut found, role, task, &mut warnings, path)?;
         let mut contents =
-            Contents { warnings, class_names: Some(names), ..self.images(path, paths)? };
+            Contents { warnings, class_names: Some(names), ..self.images(path, found.paths)? };
         self.label(&mut contents, path, Array::of_classes(&numbers))?;
         Ok(contents)
-    }
-}
-
-/// The names of the classes, and each image's class number.
-fn number_classes(
-    found: &ImageFolder,
-    role: Role,
-    task: &Task,
-    warnings: &mut Vec<String>,
-    path: &Path,
-) -> Result<(Vec<String>, Vec<u32>)> {
-    let place = path.display();
-    ensure!(
-        found.classes.iter().any(|class| !class.images.is_empty()),
-        "{place}: its images have no classes; put them in one subfolder for each class{}",
-        if role == Role::Training { "" } else { ", or give --eval a folder that has them" }
-    );
-    warnings.extend(folder::skipped(&found.loose, "image(s) that are in no class folder"));
-
-    let own: Vec<_> = found.classes.iter().map(|class| class.name.clone()).collect();
-    let names = match (role, &task.classes) {
-        (Role::Evaluation { classes: Some(names) }, _) => names.to_vec(),
-        (_, Some(known)) if own.iter().all(|name| known.contains(name)) => known.clone(),
-        (_, known) => {
-            warnings.extend(known.as_ref().map(|known| {
-                let (own, known) = (some_of(&own), some_of(known));
-                format!("{place}: its classes, {own}, replace those of the weights, {known}")
-            }));
-            warnings.extend(doubt(found, role).map(|doubt| format!("{place}: {doubt}")));
-            own
-        }
-    };
-    let by_name: std::collections::HashMap<_, _> = names.iter().zip(0_u32..).collect();
-    ensure!(by_name.len() == names.len(), "{place}: class names are not valid UTF-8; rename them");
-    let mut numbers = Vec::new();
-    for class in &found.classes {
-        let folder = class.folder.display();
-        if class.images.is_empty() {
-            // To skip it would renumber the classes after it.
-            ensure!(
-                role != Role::Training,
-                "{folder}: this class has no PNG, JPEG, BMP or WebP images; add some, or remove it"
-            );
-            continue;
-        }
-        let number = by_name.get(&class.name).ok_or_else(|| {
-            Error::input(format!(
-                "{folder}: the model is trained on no such class, only {}; rename or remove it",
-                some_of(&names)
-            ))
-        })?;
-        numbers.extend(std::iter::repeat_n(number, class.images.len()));
-    }
-    labels::check_class_count(names.len(), &some_of(&names), task).map_err(|e| e.at(place))?;
-    Ok((names, numbers))
-}
-
-/// Why a folder's classes may not be the ones that its owner means.
-fn doubt(found: &ImageFolder, role: Role) -> Option<String> {
-    let names = some_of(found.classes.iter().map(|class| &class.name));
-    let is_split = |class: &folder::Class| {
-        let name = class.name.to_lowercase();
-        let mut words = name.split(|c: char| !c.is_alphabetic());
-        words.any(|word| word.starts_with("train")) && folder::has_subfolders(&class.folder)
-    };
-    if role != Role::Training {
-        Some(format!("the training data has no class names, so {names} are numbered in that order"))
-    } else if found.classes.len() == 1 {
-        Some(format!(
-            "there is only one class, {names}; if it holds the classes, give its own path"
-        ))
-    } else if found.classes.iter().any(is_split) {
-        Some(format!("{names} are taken as classes; for a split, name them train, and test or val"))
-    } else {
-        None
     }
 }
 

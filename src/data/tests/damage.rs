@@ -1,11 +1,15 @@
-//! Seeded damage to a file of each format gives an error that names it, or else a whole batch.
+//! Seeded damage to a file of each format gives an error that names it, or else a whole batch,
+//! and never a huge allocation.
 
 use safetensors::Dtype;
 
 use super::fixtures::*;
 use super::*;
-use crate::data::damage::alter;
+use crate::data::damage::{alter, largest_allocation};
 use crate::random::Random;
+
+/// A decoder may believe a header that claims as many pixels as deflate could pack into its file.
+const MAX_ALLOCATION: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Promise {
@@ -51,8 +55,10 @@ fn attempt(folder: &Folder, case: &Case, bytes: &[u8]) -> Option<(Vec<f32>, Vec<
     let _ = std::fs::remove_file(folder.join(case.name));
     folder.put(case.name, bytes);
     let dataset = folder.join(case.name.split('/').next().unwrap());
-    let task = task(image(1, 2, 3), 2, Loss::CrossEntropy);
-    match open(&dataset, &task).and_then(|dataset| load(&dataset)) {
+    let task = Task { memory: 1 << 40, ..task(image(1, 2, 3), 2, Loss::CrossEntropy) };
+    let (loaded, largest) = largest_allocation(|| load_here(&open(&dataset, &task)?));
+    assert!(largest <= MAX_ALLOCATION, "{} allocates {largest} bytes: {bytes:?}", case.name);
+    match loaded {
         Ok(batch) => {
             assert_eq!((batch.x.len(), batch.classes.len()), (6 * batch.rows, batch.rows));
             Some((batch.x, batch.classes))

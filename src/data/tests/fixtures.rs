@@ -144,3 +144,37 @@ pub fn noise(width: u32, height: u32) -> RgbImage {
 
 pub const IMAGE_FORMATS: [ImageFormat; 4] =
     [ImageFormat::Png, ImageFormat::Jpeg, ImageFormat::Bmp, ImageFormat::WebP];
+
+/// CIFAR-10's pixels for some images, which differ in every channel, row and image.
+pub fn cifar_pixels(first: usize, images: usize) -> Vec<u8> {
+    let random = Random::new(2, "pixels");
+    (3072 * first..3072 * (first + images)).map(|index| random.bits(index as u64) as u8).collect()
+}
+
+pub fn cifar_binary(pixels: &[u8], labels: &[u8]) -> Vec<u8> {
+    let records = labels.iter().zip(pixels.chunks(3072));
+    records.flat_map(|(&label, image)| [&[label], image].concat()).collect()
+}
+
+/// A batch as Python 2's `cPickle` writes it.
+pub fn cifar_pickle(pixels: &[u8], labels: &[u8]) -> Vec<u8> {
+    let items: Vec<u8> = labels.iter().flat_map(|&label| [b'K', label]).collect();
+    let parts: [&[u8]; 8] = [
+        b"\x80\x02}q\x01(U\x06labelsq\x02]q\x03(",
+        &items,
+        b"eU\x04dataq\x04cnumpy.core.multiarray\n_reconstruct\nq\x05cnumpy\nndarray\nq\x06K\x00\
+          \x85U\x01b\x87Rq\x07(K\x01K",
+        &[(pixels.len() / 3072) as u8],
+        b"M\x00\x0c\x86cnumpy\ndtype\nq\x08U\x02u1K\x00K\x01\x87Rq\x09(K\x03U\x01|NNNJ\xff\xff\xff\
+          \xffJ\xff\xff\xff\xffK\x00tb\x89T",
+        &(pixels.len() as u32).to_le_bytes(),
+        pixels,
+        b"tbu.",
+    ];
+    parts.concat()
+}
+
+pub fn cifar_meta(names: &[&str]) -> Vec<u8> {
+    let items = names.iter().flat_map(|name| [&[b'U', name.len() as u8], name.as_bytes()].concat());
+    [b"\x80\x02}q\x01U\x0blabel_namesq\x02]q\x03(", &items.collect::<Vec<_>>()[..], b"es."].concat()
+}

@@ -1,12 +1,17 @@
 use std::collections::HashSet;
 
-use super::fixtures::{Folder, counting};
+use super::fixtures::{Folder, counting, png};
 use super::*;
 
 /// Each sample, and its target, is its own index.
 fn numbered(folder: &Folder, samples: usize) -> Dataset {
+    numbered_on(1, folder, samples)
+}
+
+fn numbered_on(threads: usize, folder: &Folder, samples: usize) -> Dataset {
     let path = folder.dataset(&[samples], &[samples], &counting(samples));
-    open(&path, &task(Shape::Features(1), 1, Loss::Mse)).unwrap()
+    let loading = Loading { threads, ..Loading::default() };
+    open(&path, &Task { loading, ..task(Shape::Features(1), 1, Loss::Mse) }).unwrap()
 }
 
 /// Each batch's samples, and the rows of its step.
@@ -87,18 +92,59 @@ fn every_order_is_about_as_likely() {
 }
 
 #[test]
-fn buffers_are_recycled_and_an_endless_loader_stops_when_dropped() {
-    let dataset = numbered(&Folder::new(), 50_000);
-    let schedule = in_order(30_000, u64::MAX);
-    let mut loader = Loader::start(dataset.clone(), schedule).unwrap();
-    let mut buffers = HashSet::new();
-    for _ in 0..8 {
-        let batch = loader.next().unwrap();
-        buffers.insert((batch.x.as_ptr(), batch.x.capacity() + batch.values.capacity()));
+fn several_threads_give_the_batches_of_one() {
+    let schedule = Schedule { shuffle: Some(1), accumulate: 3, ranks: 2, ..in_order(7, 200) };
+    let [one, many] = [1, 5].map(|threads| numbered_on(threads, &Folder::new(), 23));
+    assert_eq!(shares(&many, schedule), shares(&one, schedule));
+}
+
+#[test]
+fn a_late_start_gives_the_same_batches_at_once() {
+    let dataset = numbered(&Folder::new(), 23);
+    let schedule = Schedule { shuffle: Some(1), accumulate: 2, ..in_order(7, 9) };
+    let all = shares(&dataset, schedule);
+    for done in 0..=10 {
+        let mut loader = Loader::start_after(dataset.clone(), schedule, done as u64).unwrap();
+        for (samples, _) in all.iter().skip(2 * done) {
+            assert!(loader.next().unwrap().x.iter().map(|&x| x as usize).eq(samples.clone()));
+        }
+        assert!(loader.next().is_err());
     }
-    assert_eq!(buffers.len(), 3);
-    let held: usize = buffers.iter().map(|(_, capacity)| 4 * capacity).sum();
-    assert!((held..2 * held).contains(&(Loader::bytes(&dataset, &schedule) as usize)));
+    let mut loader = Loader::start_after(dataset, in_order(22, u64::MAX), (1 << 60) + 1).unwrap();
+    assert_eq!(loader.next().unwrap().x, [22.0]);
+}
+
+#[test]
+fn buffers_are_recycled_and_an_endless_loader_stops_when_dropped() {
+    for threads in [1, 4] {
+        let dataset = numbered_on(threads, &Folder::new(), 50_000);
+        let schedule = in_order(30_000, u64::MAX);
+        let mut loader = Loader::start(dataset.clone(), schedule).unwrap();
+        let mut buffers = HashSet::new();
+        for _ in 0..12 {
+            let batch = loader.next().unwrap();
+            buffers.insert((batch.x.as_ptr(), batch.x.capacity() + batch.values.capacity()));
+        }
+        assert_eq!(buffers.len(), threads + 2);
+        let held: usize = buffers.iter().map(|(_, capacity)| 4 * capacity).sum();
+        assert!((held..5 * held / 2).contains(&(Loader::bytes(&dataset, &schedule) as usize)));
+    }
+}
+
+#[test]
+fn a_fault_comes_in_its_turn_though_threads_run_ahead() {
+    let folder = Folder::new();
+    for index in 0..9 {
+        folder.put(&format!("a/{index}.png"), png(index));
+    }
+    let loading = Loading { threads: 4, ..Loading::default() };
+    let dataset = open(folder.path(), &Task { loading, ..task(image(1, 1, 1), 1, Loss::Mse) });
+    folder.put("a/5.png", "gone");
+    let mut loader = Loader::start(dataset.unwrap(), in_order(1, 9)).unwrap();
+    for index in 0..5_u8 {
+        assert_eq!(loader.next().unwrap().x, [f32::from(index) / 255.0]);
+    }
+    refused(loader.next(), &["5.png", "damaged"]);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The module as the trainer uses it, on files that the tests write.
 
 mod arrays;
+mod augment;
+mod cifar;
 mod damage;
 mod fixtures;
 mod generated;
@@ -8,10 +10,12 @@ mod images;
 mod labels;
 mod loader;
 mod output;
+mod readers;
 mod weights;
 
 use std::path::Path;
 
+use super::dataset::Scratch;
 use super::{Batch, Dataset, Loader, Loading, Schedule, Task, open_training};
 use crate::ops::Loss;
 use crate::tensor::Shape;
@@ -45,6 +49,14 @@ fn load(dataset: &Dataset) -> Result<Batch> {
     let Batch { rows, step_rows, part, x, classes, values } = loader.next()?;
     let (x, classes, values) = (x.clone(), classes.clone(), values.clone());
     Ok(Batch { rows: *rows, step_rows: *step_rows, part: part.clone(), x, classes, values })
+}
+
+/// The same, read on this thread, whose allocations can be watched.
+fn load_here(dataset: &Dataset) -> Result<Batch> {
+    let (mut batch, mut scratch) = (dataset.empty_batch(dataset.len())?, Scratch::new(dataset)?);
+    dataset.resize(&mut batch, dataset.len());
+    (0..dataset.len()).try_for_each(|row| dataset.read(row, 0, &mut batch, row, &mut scratch))?;
+    Ok(batch)
 }
 
 /// Asserts an input error whose message holds each of `parts`.

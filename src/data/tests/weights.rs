@@ -97,8 +97,8 @@ fn headers_that_disagree_with_their_data_are_refused() {
 
 #[test]
 fn other_formats_get_their_conversion() {
-    refused(open(&zip(&[("net/data.pkl", b"")], stored())), &["PyTorch", "torch.load("]);
-    refused(open(b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19."), &["PyTorch", "save_file("]);
+    refused(open(&zip(&[("net/data.pkl", b"")], stored())), &["PyTorch", "weights_only=True"]);
+    refused(open(b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19."), &["PyTorch", "trust it"]);
     refused(open(&npy("<f4", false, &[], &[0; 4])), &["NumPy", "save_file("]);
     refused(open(b""), &["empty"]);
     refused(TensorFile::open(Folder::new().path()), &["folder"]);
