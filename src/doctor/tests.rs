@@ -66,8 +66,12 @@ fn a_result_that_is_a_ten_thousandth_off_is_caught_in_each_call_of_the_layers() 
         Ok(())
     };
     let mut subject = subject("f32", fault);
-    let starts =
-        ["batch_norm/moments of 2300", "batch_norm/passes over 2300", "batch_norm/300", "add/Relu"];
+    let starts = [
+        "batch_norm/moments of 2300",
+        "batch_norm/passes over 2300",
+        "batch_norm/300",
+        "add/Some(Relu)",
+    ];
     let is_chosen = |case: &Case| {
         starts.iter().any(|start| case.name.starts_with(start)) || case.name.ends_with("8, 11]")
     };
