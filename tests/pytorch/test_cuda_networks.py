@@ -1,15 +1,22 @@
 """On GPUs, batch norm, pools and residuals match PyTorch, with one small collective each way."""
 
+import os
+import signal
+import time
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
 import reference
 from gpus import Gpus, Trace, of_kind
+from hosts import Hosts
+from launchers import srun
 from networks import BLOCKS, GRAPHS, known, steady
 from plans import assert_plan_matches
 from reference import assert_matches
 from test_cuda_sync import LINKS, linked
+from test_faults import PROMISED, assert_names
 from test_networks import assert_predicts, one_channel, slow
 
 pytestmark = pytest.mark.cuda
@@ -62,3 +69,28 @@ def test_statistics_take_one_call_each_way_on_the_compute_stream(gpus: Gpus) -> 
         ]
         # Five batch norms backward, the bucket and the loss, and then the next step's forward pass.
         assert calls == [("reduce", True)] * 5 + [("reduce", False)] * 2 + [("gather", True)] * 5
+
+
+def test_a_dead_rank_ends_the_waits_of_both_lanes(gpus: Gpus, hosts: Hosts) -> None:
+    flags = replace(BLOCKS, samples=2, batch=2).flags(gpus.gradwire)
+    job = srun(hosts, linked(gpus, "peer", 2), ["alpha"] * 2)
+    first, second = job.start_all("train", **flags, steps=10**9)
+    os.kill(first.start_event()["pids"][1], signal.SIGKILL)
+    deadline = time.monotonic() + PROMISED
+    second.end(deadline)
+    assert_names(first.end(deadline), 1)
+
+
+def test_a_rank_that_fails_gives_its_reason_before_its_lane_closes(
+    gpus: Gpus, hosts: Hosts
+) -> None:
+    """Rank 1 comes to the broken image in step 2, while rank 0 waits for its statistics."""
+    images = gpus.gradwire.folder / "images"
+    for label in "abcde":
+        (images / label).mkdir(parents=True)
+        Image.effect_noise((11, 9), 50).save(images / label / "0.png")
+    broken = images / "d/0.png"
+    broken.write_bytes(broken.read_bytes()[:60])
+    flags = BLOCKS.flags(gpus.gradwire) | {"data": images, "batch": 2}
+    for rank in srun(hosts, linked(gpus, "peer", 2), ["alpha"] * 2).end_all("train", **flags):
+        assert (rank.returncode != 0, "d/0.png" in rank.stderr) == (True, True), rank.stderr

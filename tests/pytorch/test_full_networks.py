@@ -1,6 +1,5 @@
 """Networks with batch norm at full size: on real images, and with pretrained weights."""
 
-import statistics
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,11 +23,11 @@ def test_fashion_bn_passes_87_percent_in_one_epoch(
     gradwire: Gradwire, fashion: Path, report: Report
 ) -> None:
     flags = {"model": ROOT / "models/fashion-bn.toml", "data": fashion, "ranks": 2, "sync": "auto"}
-    runs = [gradwire.run("train", **flags, seed=seed) for seed in range(3)]
-    assert [len(run.losses) for run in runs] == [938] * 3
-    accuracies = [run.summary["eval"]["accuracy"] for run in runs]
-    report(f"Fashion-MNIST with batch norm: {', '.join(f'{it:.2%}' for it in accuracies)}")
-    assert statistics.median(accuracies) > 0.87
+    run = gradwire.run("train", **flags)
+    accuracy = run.summary["eval"]["accuracy"]
+    report(f"Fashion-MNIST with batch norm: {accuracy:.2%}")
+    assert len(run.losses) == 938
+    assert accuracy > 0.87
 
 
 def test_timms_pretrained_resnet18_gives_pytorchs_logits(

@@ -1,5 +1,6 @@
 """Batch norm, pools and residuals match PyTorch on any number of ranks, as do VGG and ResNet."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -8,9 +9,19 @@ import torch
 import architectures
 import plans
 import reference
-from cases import FLATTEN, adam, conv, linear, sgd, spec
+from cases import FLATTEN, RELU, adam, conv, linear, sgd, spec
 from command import Gradwire, Run
-from networks import BLOCKS, DENSE_BLOCKS, GRAPHS, NORM, known, random_graph, steady
+from networks import (
+    BLOCKS,
+    DENSE_BLOCKS,
+    GRAPHS,
+    NORM,
+    adaptive,
+    known,
+    random_graph,
+    residual,
+    steady,
+)
 from plans import assert_plan_matches
 from reference import Case, assert_matches
 
@@ -78,7 +89,14 @@ def test_a_step_of_each_known_network(gradwire: Gradwire, name: str, batch: int)
     case = steady(known(name, batch))
     for ranks in (1, 2, 3):
         assert_matches(gradwire, case, 1, ranks=ranks)
-    assert_matches(gradwire, replace(case, settings=adam(0.01, eps=1e-3)), 1, ranks=2)
+
+
+@pytest.mark.parametrize("name", ["vgg11", "resnet18"])
+def test_a_step_of_adam(gradwire: Gradwire, name: str) -> None:
+    """It magnifies the rounding of small gradients, which deeper networks have too much of."""
+    case = replace(steady(known(name, 5)), settings=adam(0.01, eps=1e-3))
+    reference.assert_rounding_is_small(case, 1)
+    assert_matches(gradwire, case, 1, ranks=2)
 
 
 @pytest.mark.parametrize("name", [*architectures.NAMES, "imagenet"])
@@ -178,7 +196,7 @@ def norms(count: int, channels: int) -> Case:
 
 
 def planned_bytes(run: Run) -> int:
-    return sum(layer["bytes"] for layer in run.summary["plan"])
+    return sum(layer["bytes"] for layer in run.start["plan"])
 
 
 def test_a_batch_norm_sends_its_moments_and_sums_once_as_planned(gradwire: Gradwire) -> None:
@@ -198,3 +216,24 @@ def test_a_rate_that_was_meant_for_another_optimizer_gets_a_warning(gradwire: Gr
     warning = "its lr of 0.1 is meant for sgd"
     assert warning in gradwire.run("train", model=model, steps=1, optimizer="adam").stderr
     assert warning not in gradwire.run("train", model=model, steps=1, optimizer="adam", lr=0).stderr
+
+
+def test_the_memory_check_counts_what_a_run_takes(gradwire: Gradwire) -> None:
+    """Two refusals tell the bytes for each sample, and two runs the peak that each adds."""
+    layers = [conv(16, 1), *[residual(NORM, RELU, conv(16, 1), NORM), RELU] * 2, adaptive(1)]
+
+    def flags(side: int, batch: int) -> dict[str, object]:
+        model = gradwire.model_file(spec([1, side, side], "mse", *layers))
+        return {"model": model, "batch": batch, "steps": 1, "threads": 1}
+
+    def stated(side: int) -> int:
+        limited = replace(gradwire, wrapper=("sh", "-c", 'ulimit -v 4000000 && exec "$@"', "sh"))
+        refusal = limited.attempt("train", **flags(side, 1)).stderr
+        (needed,) = re.findall(r"needs [^(]*\((\d+) bytes", refusal)
+        return int(needed)
+
+    each_pixel = (stated(8192) - stated(4096)) / (3 * 4096**2)
+    small, large = (
+        gradwire.run("train", **flags(64, it)).summary["peak_rss_mib"] for it in (2, 42)
+    )
+    assert large - small == pytest.approx(each_pixel * 40 * 64 * 64 / 2**20, rel=0.05)
