@@ -22,11 +22,12 @@ const DEFAULT_ADAMW_DECAY: f64 = 0.01;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TrainOptions {
-    /// A folder of images or IDX files, or a safetensors or npz file. Without it, a generated task.
+    /// A folder of images, IDX files or CIFAR-10, or a safetensors or npz file. Without it, a
+    /// generated task.
     pub data: Option<PathBuf>,
     /// The evaluation set. Without it, the test split of `data` if there is one.
     pub eval: Option<PathBuf>,
-    /// Weights to start from. Without them, PyTorch's default initialisation.
+    /// Weights to start from, or a checkpoint's. Without them, PyTorch's default initialisation.
     pub init: Option<PathBuf>,
     /// Where to write the weights at the end, atomically.
     pub save: Option<PathBuf>,

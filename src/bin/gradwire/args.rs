@@ -30,7 +30,7 @@ pub enum Command {
     Plan(crate::plan::Plan),
     /// Print a built-in model as a model file
     Model {
-        /// discriminator or fashion
+        /// A built-in model, such as discriminator, vgg19 or resnet18
         name: String,
     },
     /// Time a kernel or a collective
@@ -48,7 +48,7 @@ pub struct Train {
     /// A built-in model, or a model file
     #[arg(long, value_name = "NAME|FILE", default_value = "discriminator")]
     pub model: PathBuf,
-    /// A folder of images or IDX files, or a safetensors or npz file [default: a generated task]
+    /// A folder of images, IDX files or CIFAR-10, or a safetensors or npz file [default: a generated task]
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// Data to evaluate after each epoch [default: the test split of --data]
