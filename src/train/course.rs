@@ -92,8 +92,8 @@ impl<B: Exchange> Course<'_, '_, '_, B> {
             self.progress.is_stopped = stop.agreed_if_watched(self.rank.comm)?;
 
             let ends = step == steps || self.progress.is_stopped;
-            let evaluates = (step % epoch == 0 || step == steps) && held_out.is_some();
-            let saves = every.is_some_and(|every| step % every == 0 || ends);
+            let evaluates = (step.is_multiple_of(epoch) || step == steps) && held_out.is_some();
+            let saves = every.is_some_and(|every| step.is_multiple_of(every) || ends);
             // A step is read once later ones are queued, and before anything evaluates or saves it.
             let pauses = ends || evaluates || saves;
             let lead = if pauses { 0 } else { B::LEAD };

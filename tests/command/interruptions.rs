@@ -125,7 +125,7 @@ fn killed_again_and_again(kills: u64) {
         let (status, events) = running.end();
         assert_ne!(status, Some(0));
         let last = column(&events, "step", "step").last().map_or(step, |&it| it as u64);
-        amid_writes += u64::from(last % EVERY == 0 && !place.path(&name(last)).exists());
+        amid_writes += u64::from(last.is_multiple_of(EVERY) && !place.path(&name(last)).exists());
     }
     let [out, warnings] = place.text(&format!("{TRAIN} {run}"));
     assert!(out.contains("resuming after") && !warnings.contains("damaged"), "{out}{warnings}");

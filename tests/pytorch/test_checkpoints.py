@@ -125,20 +125,21 @@ def test_gpus_of_hosts_with_no_disk_in_common_stop_and_go_on(gpus: Gpus, hosts: 
 
 
 @pytest.mark.parametrize("name", [pytest.param("torchrun", marks=pytest.mark.slow), "mpirun"])
-@pytest.mark.parametrize("target", ["launcher", pytest.param("rank", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", [pytest.param("launcher", marks=pytest.mark.slow), "rank"])
 def test_a_signal_under_a_launcher(
     gradwire: Gradwire, hosts: Hosts, name: str, target: str
 ) -> None:
     # Without this flag mpirun kills its ranks a second after their signal, however loaded they are.
-    patient = *mpirun(hosts, 2), "--mca", "odls_base_sigkill_timeout", "2"
-    launcher = torchrun(hosts, 2) if name == "torchrun" else patient
+    patient = *mpirun(hosts, 2), "--mca", "odls_base_sigkill_timeout", "5"
+    plain = {"torchrun": torchrun, "mpirun": mpirun}[name](hosts, 2)
+    launcher = patient if (name, target) == ("mpirun", "launcher") else plain
     flags = group(gradwire, NORMED, 2, "shard") | {"steps": 10**9, "checkpoint_every": 10**9}
     job = Process(under(launcher, gradwire), "train", **flags)
     rank = job.start_event()["pids"][1]
     parent = int(Path(f"/proc/{rank}/stat").read_text().rpartition(")")[2].split()[1])
     os.kill(rank if target == "rank" else parent, signal.SIGTERM)
-    ended = job.end(time.monotonic() + 30)
+    ended = job.end(time.monotonic() + 60)
     assert ended.returncode != 0
     (saved,) = (gradwire.folder / "kept").glob("checkpoint-*")
-    assert f"is saved in kept/{saved.name}" in ended.stderr
+    assert f"is saved in kept/{saved.name}" in ended.stderr, ended.stderr
     hosts.assert_nothing_is_left()

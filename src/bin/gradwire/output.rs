@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use gradwire::{Error, ErrorKind, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat, stat};
 use serde_json::{Value, json};
 
@@ -79,6 +80,22 @@ pub fn check_apart(path: &Path) -> Result<()> {
         path.display()
     );
     Err(Error::new(ErrorKind::Input, message))
+}
+
+/// Waits until standard output takes more, and is false if `gives_up` held during a wait in vain.
+pub fn wait_for_room(gives_up: impl Fn() -> bool) -> bool {
+    /// Long enough for a reader that is only slow, and well within a launcher's second of grace.
+    const WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+    let stdout = io::stdout();
+    loop {
+        let is_last_wait = gives_up();
+        match poll(&mut [PollFd::new(&stdout, PollFlags::OUT)], Some(&WAIT)) {
+            Ok(0) if is_last_wait => return false,
+            Ok(0) | Err(rustix::io::Errno::INTR) => {}
+            // Any other fault is for the write to tell.
+            _ => return true,
+        }
+    }
 }
 
 /// Writes a line to standard error. A run does not stop because nobody reads that.

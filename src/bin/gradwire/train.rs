@@ -16,11 +16,17 @@ pub fn run(args: &Train, output: Output) -> Result<(), Failure> {
         options.stop = options.checkpoint.as_ref().map(|_| signals::stop_flag());
         let mut reporter = Reporter::new(output, comm, options.precision);
         reporter.generated = options.data.is_none();
+        let (may_stall, mut is_unread) = (options.stop.is_some() && comm.rank() == 0, false);
         let summary = train(&model, &options, comm, |event| {
             if matches!(event, Event::Start(_)) {
                 signals::note_training();
             }
-            // Ctrl-C also ends the reader of a pipe, and that must not cost the checkpoint.
+            // mpirun stops reading before it signals, and a write that waits would cost the checkpoint.
+            is_unread = is_unread || may_stall && !output::wait_for_room(signals::is_stopping);
+            if is_unread {
+                return Ok(());
+            }
+            // Ctrl-C also ends the reader of a pipe, which must not cost it either.
             reporter.event(event).or_else(|error| signals::is_stopping().then_some(()).ok_or(error))
         })?;
         if summary.is_stopped {
