@@ -1,13 +1,13 @@
 """A model's forward and backward passes, with operands rounded as `--dtype` rounds them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from torch_model import Model
+from torch_model import Model, Residual
 
 Rounder = Callable[[Tensor], Tensor]
 
@@ -51,21 +51,48 @@ def tf32_layer(layer: nn.Module, x: Tensor) -> Tensor:
     return product + layer.bias.reshape(-1, *[1] * (product.dim() - 2))
 
 
+def tf32_chain(layers: Iterable[nn.Module], x: Tensor) -> Tensor:
+    for layer in layers:
+        if isinstance(layer, Residual):
+            x = tf32_chain(layer.body.children(), x) + tf32_chain(layer.shortcut.children(), x)
+        else:
+            x = tf32_layer(layer, x)
+    return x
+
+
 def bf16_layer(layer: nn.Module, x: Tensor, following: nn.Module | None) -> Tensor:
     """Results and their gradients are stored rounded, but for the input of a fused activation."""
-    if not isinstance(layer, nn.Conv2d | nn.Linear):
-        return rounded(layer(x), bf16, bf16)
-    y = functional_call(layer, {"weight": rounded(layer.weight, bf16)}, x)
-    activations = nn.ReLU | nn.LeakyReLU | nn.Sigmoid
-    fused = isinstance(layer, nn.Linear) and isinstance(following, activations)
-    return rounded(y, torch.clone if fused else bf16, bf16)
+    if isinstance(layer, nn.Conv2d | nn.Linear):
+        y = functional_call(layer, {"weight": rounded(layer.weight, bf16)}, x)
+        activations = nn.ReLU | nn.LeakyReLU | nn.Sigmoid
+        fused = isinstance(layer, nn.Linear) and isinstance(following, activations)
+        return rounded(y, torch.clone if fused else bf16, bf16)
+    y = bf16_residual(layer, x) if isinstance(layer, Residual) else layer(x)
+    keeps_signs = isinstance(following, nn.LeakyReLU) and following.negative_slope >= 0
+    fuses = isinstance(layer, nn.BatchNorm2d | Residual)
+    return y if fuses and (isinstance(following, nn.ReLU) or keeps_signs) else rounded(y, bf16, bf16)
+
+
+def bf16_residual(residual: Residual, x: Tensor) -> Tensor:
+    """The unrounded sum. A batch norm that ends the later branch adds the other to its own result,
+    and each branch stores its input's gradient before the two are added."""
+    body, shortcut = list(residual.body.children()), list(residual.shortcut.children())
+    earlier, later = (body, shortcut) if shortcut else (shortcut, body)
+    addend, x = bf16_chain(earlier, rounded(x, gradient=bf16)), rounded(x, gradient=bf16)
+    if isinstance(later[-1], nn.BatchNorm2d):
+        term: Tensor = later[-1](bf16_chain(later[:-1], x))
+        return term + addend
+    return bf16_chain(later, x) + addend
+
+
+def bf16_chain(layers: list[nn.Module], x: Tensor) -> Tensor:
+    for layer, following in zip(layers, [*layers[1:], None], strict=False):
+        x = bf16_layer(layer, x, following)
+    return x
 
 
 def forward(model: Model, x: Tensor, precision: str) -> Tensor:
     if precision == "f32":
         return model(x)
-    layers = list(model.layers)
-    x = bf16(x) if precision == "bf16" else x
-    for layer, following in zip(layers, [*layers[1:], None], strict=True):
-        x = bf16_layer(layer, x, following) if precision == "bf16" else tf32_layer(layer, x)
-    return x
+    layers = list(model.layers.children())
+    return bf16_chain(layers, bf16(x)) if precision == "bf16" else tf32_chain(layers, x)

@@ -19,6 +19,11 @@ fn in_pairs(threads: usize) -> Cpu<'static> {
 
 /// Each native set, and AVX-512's tiles over plain vectors, with and without pairs.
 fn on_every_bf16_cpu(mut test: impl FnMut(&mut Cpu<'static>)) {
+    static NOTE: Once = Once::new();
+    if !Isa::at_most(InstructionSet::Avx512).pairs::<bf16>() {
+        let note = "note: AVX-512 BF16 kernels did not run natively";
+        NOTE.call_once(|| writeln!(std::io::stderr(), "{note}").unwrap());
+    }
     let sets = [InstructionSet::Portable, InstructionSet::Avx2, InstructionSet::Avx512];
     let native = sets.into_iter().filter(|&set| set <= InstructionSet::native()).map(Isa::at_most);
     for isa in native.chain([Isa::emulating(InstructionSet::Avx512), Isa::emulating_pairs()]) {
@@ -213,7 +218,8 @@ fn sums(a: &[f32], [m, n, k]: [usize; 3], b_at: impl Fn(usize, usize) -> f32) ->
 #[test]
 fn a_linear_layer_rounds_its_result_once_or_leaves_a_partial_sum_whole() {
     let mut dice = Dice::in_bf16(4);
-    for [batch, ins, outs] in [[1, 45, 37], [7, 8300, 11], [13, 70, 9], [30, 1301, 70], [40, 99, 3]]
+    for [batch, ins, outs] in
+        [[1, 45, 37], [4, 333, 21], [7, 8300, 11], [13, 70, 9], [30, 1301, 70], [40, 99, 3]]
     {
         let [x, weight, bias, dz] =
             [batch * ins, outs * ins, outs, batch * outs].map(|len| dice.tensor(len));
