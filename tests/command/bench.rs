@@ -14,6 +14,12 @@ fn rates_count_the_work() {
     let (first, second) = (2.0 * 14.0 * 14.0 * 16.0 * 9.0, 2.0 * 7.0 * 7.0 * 32.0 * 144.0);
     let conv = amount("bench conv --model fashion --batch 2 --ranks 2", "gflops", "median_ms");
     assert_eq!(conv, 2.0 * (2.0 * first + 3.0 * second));
+    assert_eq!(
+        amount("bench gemm --shape 5,6,7 --device cpu --dtype bf16", "gflops", "median_ms"),
+        420.0
+    );
+    let narrow = "bench conv --model fashion --batch 2 --device cpu --dtype bf16";
+    assert_eq!(amount(narrow, "gflops", "median_ms"), conv);
     let all_reduce = "bench all-reduce --bytes 1200 --ranks 3";
     assert_eq!(amount(all_reduce, "bus_gb_per_s", "median_ms"), 1600.0);
     assert_eq!(amount(all_reduce, "ordinary_bus_gb_per_s", "ordinary_median_ms"), 1600.0);

@@ -39,6 +39,21 @@ def rounded(x: Tensor, value: Rounder = torch.clone, gradient: Rounder = torch.c
     return Round.apply(x, value, gradient)
 
 
+class StoredSigmoid(torch.autograd.Function):
+    """A linear layer keeps only its sigmoid's rounded result, and takes the slope from that."""
+
+    @staticmethod
+    def forward(context: Any, z: Tensor) -> Tensor:
+        y = bf16(z.sigmoid())
+        context.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(context: Any, dy: Tensor) -> Tensor:
+        (y,) = context.saved_tensors
+        return bf16(dy) * (1 - y) * y
+
+
 def tf32_layer(layer: nn.Module, x: Tensor) -> Tensor:
     """Only the operands of products are rounded, so neither a bias nor its gradient is."""
     if not isinstance(layer, nn.Conv2d | nn.Linear):
@@ -70,7 +85,9 @@ def bf16_layer(layer: nn.Module, x: Tensor, following: nn.Module | None) -> Tens
     y = bf16_residual(layer, x) if isinstance(layer, Residual) else layer(x)
     keeps_signs = isinstance(following, nn.LeakyReLU) and following.negative_slope >= 0
     fuses = isinstance(layer, nn.BatchNorm2d | Residual)
-    return y if fuses and (isinstance(following, nn.ReLU) or keeps_signs) else rounded(y, bf16, bf16)
+    return (
+        y if fuses and (isinstance(following, nn.ReLU) or keeps_signs) else rounded(y, bf16, bf16)
+    )
 
 
 def bf16_residual(residual: Residual, x: Tensor) -> Tensor:
@@ -86,8 +103,9 @@ def bf16_residual(residual: Residual, x: Tensor) -> Tensor:
 
 
 def bf16_chain(layers: list[nn.Module], x: Tensor) -> Tensor:
-    for layer, following in zip(layers, [*layers[1:], None], strict=False):
-        x = bf16_layer(layer, x, following)
+    for before, layer, following in zip([None, *layers], layers, [*layers[1:], None], strict=False):
+        is_fused = isinstance(before, nn.Linear) and isinstance(layer, nn.Sigmoid)
+        x = StoredSigmoid.apply(x) if is_fused else bf16_layer(layer, x, following)
     return x
 
 
