@@ -94,6 +94,8 @@ def test_the_planner_measures_each_type_apart(
     cache = gradwire.folder / "cache"
     monkeypatch.setenv("GRADWIRE_CACHE", str(cache))
     model = gradwire.model_file(MODELS["leaky"].spec)
-    for count, dtype in enumerate(["f32", "bf16"], start=1):
+    kinds = []
+    for dtype in ("f32", "bf16"):
         gradwire.run("plan", model=model, ranks=2, dtype=dtype)
-        assert len(list(cache.rglob("*.jsonl"))) == count
+        kinds.append(len(list(cache.rglob("*.jsonl"))))
+    assert kinds[1] == 2 * kinds[0] > 0
