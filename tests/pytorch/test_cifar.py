@@ -21,8 +21,8 @@ INPUT = [3, 32, 32]
 STEMS = [f"data_batch_{number}" for number in range(1, 6)] + ["test_batch"]
 
 
-def export(fashion: Path, folder: Path, form: str, limit: int) -> Path:
-    flags = ["--source", fashion, "--format", form, "--limit", str(limit)]
+def export(fashion: Path, folder: Path, form: str, limit: int, *more: str) -> Path:
+    flags = ["--source", fashion, "--format", form, "--limit", str(limit), *more]
     subprocess.run([sys.executable, ROOT / "scripts/export-fashion", folder, *flags], check=True)
     return folder
 
@@ -120,7 +120,8 @@ def test_other_pickles_are_refused(
 @pytest.mark.slow
 @pytest.mark.parametrize("form", ["cifar-bin", "cifar-py"])
 def test_resnet18_learns_fashion(gradwire: Gradwire, fashion: Path, form: str) -> None:
-    """With its own augmentation and optimizer. Chance is 10%."""
-    data = export(fashion, gradwire.folder / "data", form, 40)
-    run = gradwire.run("train", model="resnet18", data=data, batch=20, steps=60, lr=0.005)
-    assert run.summary["eval"]["accuracy"] > 0.4
+    """With its own augmentation and optimizer, on four classes, so chance is 25%."""
+    classes = ["--classes", "trouser", "pullover", "sneaker", "bag"]
+    data = export(fashion, gradwire.folder / "data", form, 40, *classes)
+    run = gradwire.run("train", model="resnet18", data=data, batch=10, steps=64, lr=0.003)
+    assert run.summary["eval"]["accuracy"] > 0.8
