@@ -68,8 +68,7 @@ pub fn train(
     comm: &mut Communicator,
     mut observe: impl FnMut(Event<'_>) -> Result<()>,
 ) -> Result<Summary> {
-    let TrainOptions { device, precision, threads, .. } = *options;
-    device::run(device, precision, threads, comm, (model, options), &mut observe)
+    options.run(model, comm, &mut observe)
 }
 
 /// Runs `model` over some data and writes its results. Ranks share the samples, as in [`train`].
@@ -79,8 +78,7 @@ pub fn predict(
     comm: &mut Communicator,
     mut observe: impl FnMut(Event<'_>) -> Result<()>,
 ) -> Result<Prediction> {
-    let PredictOptions { device, precision, threads, .. } = *options;
-    device::run(device, precision, threads, comm, (model, options), &mut observe)
+    options.run(model, comm, &mut observe)
 }
 
 /// Plans a run of `model` on any number of ranks, and predicts its step. It allocates no model.
@@ -94,11 +92,30 @@ pub fn plan(
     comm: &mut Communicator,
     mut observe: impl FnMut(Event<'_>) -> Result<()>,
 ) -> Result<Outlook> {
-    let PlanOptions { device, precision, threads, .. } = *options;
-    device::run(device, precision, threads, comm, (model, options), &mut observe)
+    options.run(model, comm, &mut observe)
 }
 
 type Observer<'a> = dyn FnMut(Event<'_>) -> Result<()> + 'a;
+
+/// The public calls are generic over their observers. These are not, so the trainer is compiled for
+/// each back end once, here, and not again in every crate that calls it.
+macro_rules! entries {
+    ($($options:ty => $output:ty),+) => {$(
+        impl $options {
+            #[inline(never)]
+            fn run(
+                &self,
+                model: &Model,
+                comm: &mut Communicator,
+                observe: &mut Observer<'_>,
+            ) -> Result<$output> {
+                device::run(self.device, self.precision, self.threads, comm, (model, self), observe)
+            }
+        }
+    )+};
+}
+
+entries!(TrainOptions => Summary, PredictOptions => Prediction, PlanOptions => Outlook);
 
 impl Work for (&Model, &TrainOptions) {
     type Output = Summary;
