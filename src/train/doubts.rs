@@ -59,8 +59,8 @@ pub(super) fn check_parts(model: &Model, schedule: &Schedule, samples: usize) ->
         _ if steps == 0 => return Ok(()),
         (1, _) => "each batch has one sample; use a --batch, and data, of 2 or more".to_owned(),
         _ if has_single(full) => format!(
-            "--accumulate {accumulate} cuts a batch of {full} into parts of one sample; use at \
-             most --accumulate {}",
+            "--accumulate cuts a batch of {full} into parts of one sample; use at most \
+             --accumulate {}",
             full / 2
         ),
         _ if has_single(last) && steps > (samples / batch) as u64 => format!(

@@ -240,6 +240,9 @@ impl Need<'_> {
         let samples = self.capacity.share;
         let cure = match (samples, self.optimizer) {
             (1, _) => "make the input or the layers smaller",
+            (_, Some(_)) if self.model.batch_norms().next().is_some() => {
+                "lower --batch, or raise --accumulate, though batch norm then spans fewer samples"
+            }
             (_, Some(_)) => "lower --batch, or raise --accumulate",
             (_, None) => "lower --batch",
         };

@@ -81,7 +81,8 @@ pub struct Train {
     /// The samples in one step, over all ranks [default: 32]
     #[arg(long, value_name = "N")]
     batch: Option<usize>,
-    /// Cut each batch into N parts to save memory, and update once [default: 1]
+    /// Cut each batch into N parts to save memory, and update once; batch norm then spans a part
+    /// [default: 1]
     #[arg(long, value_name = "N")]
     accumulate: Option<usize>,
     /// The seed of the initial weights and the samples' order [default: 0]

@@ -45,7 +45,11 @@ pub(super) const TYPES: [(&str, Reader); 11] = [
 
 /// Finishes a sentence that starts with a key which this layer does not take.
 pub(super) fn explain(key: &str) -> Option<String> {
-    let fixed = |value: &str| format!("is always {value}, as by default in PyTorch; remove it");
+    let fixed = |value: &str| {
+        format!(
+            "is always {value}, as by default in PyTorch, and nothing else is supported; remove it"
+        )
+    };
     match key {
         "in_channels" | "in_features" | "num_features" => {
             Some("is inferred from the layer before; remove it".into())
