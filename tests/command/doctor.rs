@@ -11,7 +11,7 @@ fn the_cpu_is_listed_and_checked() {
     assert!(checked.len() == 2 && checked.iter().all(|&cases| cases > 100.0), "{events:?}");
     assert_eq!(column(&events, "summary", "cases"), [checked[0] + checked[1]]);
     let [text, _] = place.text("doctor --device cpu --only worked");
-    assert!(text.contains("cpu f32: 7 of 7 right") && text.ends_with("passed.\n"), "{text}");
+    assert!(text.contains("cpu f32: 11 of 11 right") && text.ends_with("passed.\n"), "{text}");
     let [text, _] = place.text("doctor --device cpu --only worked --dtype bf16");
     assert!(text.contains("cpu bf16: ") && !text.contains("cpu f32"), "{text}");
 }
@@ -22,7 +22,7 @@ fn each_link_and_collective_is_checked_too() {
     assert_eq!(column(&events, "links", "links"), [6.0]);
     assert!(events.iter().any(|event| event["transport"] == "shm"), "{events:?}");
     // Each link, six collectives in three types, and three algorithms back to back.
-    assert_eq!(column(&events, "check", "cases"), [6.0 + 18.0 + 3.0, 7.0]);
+    assert_eq!(column(&events, "check", "cases"), [6.0 + 18.0 + 3.0, 11.0]);
 }
 
 #[test]

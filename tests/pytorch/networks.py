@@ -1,7 +1,6 @@
 """Models with batch norm, pools and residuals: small ones for each shape of graph, and VGG and
 ResNet."""
 
-import itertools
 import random
 import tomllib
 from collections.abc import Callable
@@ -23,6 +22,8 @@ NORM = {"type": "batch_norm2d"}
 IMAGENET_FILE = ROOT / "models/imagenet-resnet18.toml"
 # Farther than f32's rounding moves the input of a ReLU or a max-pool in these networks.
 MARGIN = 1e-5
+# The values nearest to 0, between which a channel's widest gap is looked for.
+NEIGHBOURS = 8
 
 
 def pool(kind: str, kernel_size: int | list[int], **keys: Any) -> Layer:
@@ -128,10 +129,15 @@ class Known(Case):
     """A model file, and a module that was written apart from it."""
 
     build: Callable[[], nn.Module] = nn.Identity
+    # Takes the place of the module's own first tensors.
+    state: dict[str, Tensor] | None = None
 
     def model(self, dtype: torch.dtype = torch.float32) -> Model:
         torch.manual_seed(1)
-        return unsettle(Plain(self.spec, self.build())).to(dtype)
+        model = unsettle(Plain(self.spec, self.build()))
+        if self.state:
+            model.layers.load_state_dict(self.state, strict=False)
+        return model.to(dtype)
 
 
 def narrowed(source: str, shrink: int) -> dict[str, Any]:
@@ -143,9 +149,8 @@ def narrowed(source: str, shrink: int) -> dict[str, Any]:
     return {key: model[key] for key in ("input", "loss", "layer")}
 
 
-def known(name: str, batch: int) -> Case:
-    """A built-in model or `imagenet`, in narrow form."""
-    shrink = 16
+def known(name: str, batch: int, shrink: int = 16) -> Known:
+    """A built-in model or `imagenet`, by default in narrow form."""
     if name == "imagenet":
         model = narrowed(IMAGENET_FILE.read_text(), shrink) | {"input": [3, 64, 64]}
         build = partial(architectures.imagenet_resnet18, shrink)
@@ -155,11 +160,36 @@ def known(name: str, batch: int) -> Case:
     return Known(model, sgd(0.1), samples=batch, batch=batch, build=build)
 
 
-def steady(case: Case) -> Case:
+def steady(case: Known) -> Known:
     """The case with a batch on which rounding tips no ReLU or max-pool. One that tips moves every
     gradient before it by more than the bound, in PyTorch's own f32 run too."""
-    candidates = (replace(case, data_seed=seed) for seed in itertools.count())
-    return next(it for it in itertools.islice(candidates, 1000) if margin(it) > MARGIN)
+    candidates = (cleared(replace(case, data_seed=seed)) for seed in range(100))
+    return next(it for it in candidates if margin(it) > MARGIN)
+
+
+def cleared(case: Known) -> Known:
+    """Moves each batch norm's bias a little, so that 0 lies in a gap between the inputs of the
+    ReLU after it. At full width, no batch would leave such gaps by chance."""
+    model, norms = case.model(torch.float64), []
+
+    def shift(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        (x,) = inputs
+        values = x.transpose(0, 1).flatten(1)
+        nearest = values.abs().argsort(dim=1)[:, :NEIGHBOURS]
+        around = values.gather(1, nearest).sort(dim=1).values
+        widest = around.diff(dim=1).argmax(dim=1, keepdim=True)
+        middle = (around.gather(1, widest) + around.gather(1, widest + 1)) / 2
+        norms[-1].bias -= middle.flatten()
+        return x - middle.unsqueeze(2)
+
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.register_forward_hook(lambda norm, *_: norms.append(norm))
+        elif isinstance(layer, nn.ReLU):
+            layer.register_forward_pre_hook(shift)
+    with torch.no_grad():
+        model(case.data()["x"].double())
+    return replace(case, state={name: it.float() for name, it in model.layers.named_parameters()})
 
 
 def margin(case: Case) -> float:

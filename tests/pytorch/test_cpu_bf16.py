@@ -21,11 +21,14 @@ def in_bf16(case: Case) -> Case:
     return replace(case, precision="bf16")
 
 
-def assert_a_step_matches(gradwire: Gradwire, case: Case, **flags: object) -> None:
+def assert_a_step_matches(
+    gradwire: Gradwire, case: Case, precision: str = "bf16", **flags: object
+) -> None:
     """A tensor whose true gradient is 0, as a bias's is before batch norm, moves only by the noise
     of rounding, on either side. So it alone is not compared."""
-    run, weights = gradwire.train(**in_bf16(case).flags(gradwire), steps=1, **flags)
-    found = reference.errors(in_bf16(case), 1, run.losses, weights)
+    rounded = replace(case, precision=precision)
+    run, weights = gradwire.train(**rounded.flags(gradwire), steps=1, **flags)
+    found = reference.errors(rounded, 1, run.losses, weights)
     start, exact = case.model(torch.float64).tensors(), case.train(1)[1].tensors()
     idle = {name for name in start if (exact[name] - start[name]).abs().max() < reference.NO_CHANGE}
     assert all(name.endswith(".bias") for name in idle)

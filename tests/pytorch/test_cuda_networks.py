@@ -9,12 +9,14 @@ import pytest
 from PIL import Image
 
 import reference
-from gpus import Gpus, Trace, of_kind
+from cases import FLATTEN, SIGMOID, conv, linear, spec
+from gpus import Gpus, Trace, kernels, of_kind
 from hosts import Hosts
 from launchers import srun
-from networks import BLOCKS, GRAPHS, known, steady
+from networks import BLOCKS, GRAPHS, NORM, known, steady
 from plans import assert_plan_matches
-from reference import assert_matches
+from reference import Case, assert_matches
+from test_cpu_bf16 import assert_a_step_matches
 from test_cuda_sync import LINKS, linked
 from test_faults import PROMISED, assert_names
 from test_networks import assert_predicts, one_channel, slow
@@ -50,6 +52,11 @@ def test_each_shape_of_graph_on_one_gpu(gpus: Gpus, name: str) -> None:
     assert_predicts(gpus.any(), replace(case, samples=3))
 
 
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_blocks_with_rounded_operands_on_two_gpus(gpus: Gpus, precision: str) -> None:
+    assert_a_step_matches(linked(gpus, "peer", 2), BLOCKS, precision, ranks=2)
+
+
 def test_a_variance_that_would_cancel(gpus: Gpus) -> None:
     found = one_channel(linked(gpus, "peer", 3), [30000.0, 30002.0], ranks=3)
     assert (found["loss"], found["running_var"]) == pytest.approx((1.0, 1.1), rel=1e-6)
@@ -69,6 +76,25 @@ def test_statistics_take_one_call_each_way_on_the_compute_stream(gpus: Gpus) -> 
         ]
         # Five batch norms backward, the bucket and the loss, and then the next step's forward pass.
         assert calls == [("reduce", True)] * 5 + [("reduce", False)] * 2 + [("gather", True)] * 5
+
+
+@pytest.mark.parametrize(
+    ("link", "simulator"),
+    [("peer", {"serial": True}), slow("peer", {"delays": 3}), slow("nccl", {"delays": 3})],
+)
+def test_statistics_follow_a_bucket_that_is_on_its_way(
+    gpus: Gpus, link: str, simulator: dict[str, object]
+) -> None:
+    """The linear layers fill a bucket, which leaves before the batch norm runs backward."""
+    layers = conv(2, 1), NORM, FLATTEN, linear(1024), SIGMOID, linear(1024)
+    case = Case(spec([3, 2, 2], "cross_entropy", *layers), samples=3, batch=3)
+    reference.assert_rounding_is_small(case, 1)
+    folder = gpus.gradwire.folder / "reports"
+    gradwire = linked(gpus, link, 2, report=folder, **simulator)
+    run = assert_plan_matches(gradwire, case, "dense", 1, ranks=2)
+    for trace in Trace.all(run, folder):
+        launched = kernels(trace.calls)
+        assert launched.index("optimizer_sgd") < launched.index("batch_norm_backward")
 
 
 def test_a_dead_rank_ends_the_waits_of_both_lanes(gpus: Gpus, hosts: Hosts) -> None:

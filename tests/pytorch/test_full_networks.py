@@ -12,11 +12,23 @@ from safetensors.torch import load_file
 import architectures
 import reference
 from command import ROOT, Gradwire
-from networks import IMAGENET_FILE
+from networks import IMAGENET_FILE, known, steady
 
 pytestmark = pytest.mark.slow
 
 Report = Callable[[str], None]
+
+
+@pytest.mark.parametrize("name", architectures.NAMES)
+def test_a_step_at_full_width(gradwire: Gradwire, name: str, report: Report) -> None:
+    case = steady(known(name, 5, shrink=1))
+    flags, trained, worst = case.flags(gradwire), case.train(1), 0.0
+    for ranks in (1, 2, 3):
+        run, weights = gradwire.train(**flags, steps=1, ranks=ranks)
+        found = reference.errors(case, 1, run.losses, weights, trained)
+        reference.assert_within(case.bound, found)
+        worst = max(worst, *found.values())
+    report(f"{name}: one step is within {worst:.1e} of PyTorch's")
 
 
 def test_fashion_bn_passes_87_percent_in_one_epoch(
