@@ -120,6 +120,11 @@ impl<const ROWS: usize, const VECTORS: usize, const PAIRS: bool> Kernel
     }
 }
 
+/// A value or a pair of A, at any address. `read_unaligned` would do, but its checks in a debug
+/// build cost more than the products.
+#[repr(C, packed)]
+struct Lane(f32);
+
 /// Adds the products at these depths of A, and moves `b` past its rows for them.
 #[inline(always)]
 unsafe fn add_products<V: Vector, const ROWS: usize, const VECTORS: usize, const PAIRS: bool>(
@@ -134,7 +139,7 @@ unsafe fn add_products<V: Vector, const ROWS: usize, const VECTORS: usize, const
             let mut b_row = [V::splat(0.0); VECTORS];
             unroll!(vector < VECTORS, 4 => b_row[vector] = V::load(b.add(vector * V::LANES)));
             unroll!(row < ROWS, 6 => {
-                let value = V::splat(a[row].add(depth).read_unaligned());
+                let value = V::splat((*a[row].wrapping_add(depth).cast::<Lane>()).0);
                 unroll!(vector < VECTORS, 4 => {
                     sums[row][vector] = if const { PAIRS } {
                         b_row[vector].mul_add_pairs(value, sums[row][vector])
