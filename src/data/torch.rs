@@ -20,18 +20,18 @@ pub(super) fn has_extension(path: &Path) -> bool {
     ["pt", "pth"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
-/// For a state dict, alone or under one of the keys that checkpoints commonly give it.
+/// For a state dict, alone or under a key. Those that checkpoints commonly give it come first.
 pub(super) fn convert_weights(path: &Path, container: Container) -> String {
-    let pick = "next((w[k] for k in (\"state_dict\", \"model_state_dict\", \"model\", \"net\") if \
-                isinstance(w.get(k), dict)), w)";
+    let pick = "next((w[k] for k in (\"state_dict\", \"model_state_dict\", \"model\", \"net\", *w) \
+                if isinstance(w.get(k), dict) and any(map(torch.is_tensor, w[k].values()))), w)";
     convert(path, container, pick, "weights")
 }
 
-/// For samples alone, or with their labels in a pair or a dict.
+/// For samples alone, or with their labels in a pair or a dict, where they are the larger.
 pub(super) fn convert_data(path: &Path, container: Container) -> String {
-    let pick = "[w] if torch.is_tensor(w) else list(w.values()) if isinstance(w, dict) and \"x\" \
-                not in w else w; w = w if isinstance(w, dict) else dict(zip(\"xy\", \
-                map(torch.as_tensor, w)))";
+    let pick = "[w] if torch.is_tensor(w) else sorted(map(torch.as_tensor, [*w.values()][:2]), \
+                key=torch.numel, reverse=True) if isinstance(w, dict) and \"x\" not in w else w; \
+                w = w if isinstance(w, dict) else dict(zip(\"xy\", map(torch.as_tensor, w)))";
     convert(path, container, pick, "data")
 }
 
@@ -52,8 +52,9 @@ fn convert(path: &Path, container: Container, pick: &str, stem: &str) -> String 
     };
     format!(
         "{caution}convert it in Python: import torch, safetensors.torch as st; w = torch.load({}, \
-         map_location=\"cpu\", weights_only={weights_only}); w = {pick}; st.save_file({{k: \
-         v.contiguous().clone() for k, v in w.items() if torch.is_tensor(v)}}, \"{out}\")",
+         map_location=\"cpu\", weights_only={weights_only}); w = {pick}; w = {{k: \
+         v.contiguous().clone() for k, v in w.items() if torch.is_tensor(v)}}; assert w, \"found \
+         no tensors\"; st.save_file(w, \"{out}\")",
         quote::for_python(path)
     )
 }

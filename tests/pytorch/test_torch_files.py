@@ -48,6 +48,23 @@ def test_weights(
     torch.testing.assert_close(gradwire.train(**flags)[1], state, rtol=0, atol=0)
 
 
+def test_a_state_dict_is_found_under_any_key_or_missed_aloud(gradwire: Gradwire) -> None:
+    saved = {"optimizer": {"state": {}}, "weights": {"w": torch.ones(1)}, "epoch": 1}
+    torch.save(saved, gradwire.folder / "a.pt")
+    convert(gradwire, init="a.pt")
+    assert load_file(gradwire.folder / "weights.safetensors").keys() == {"w"}
+    torch.save({"deeper": saved}, gradwire.folder / "a.pt")
+    with pytest.raises(AssertionError, match="found no tensors"):
+        convert(gradwire, init="a.pt")
+
+
+def test_labels_may_come_before_their_samples(gradwire: Gradwire) -> None:
+    x, y = torch.randn(5, 4), torch.arange(5)
+    torch.save({"labels": y, "images": x}, gradwire.folder / "data.pt")
+    convert(gradwire, data="data.pt")
+    torch.testing.assert_close(load_file(gradwire.folder / "data.safetensors"), {"x": x, "y": y})
+
+
 def test_the_line_overwrites_nothing(gradwire: Gradwire) -> None:
     torch.save({"w": torch.ones(1)}, gradwire.folder / "a.pt")
     (gradwire.folder / "weights.safetensors").write_text("mine")
