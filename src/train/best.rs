@@ -1,13 +1,15 @@
 //! The best evaluation so far, whose weights `--save-best` keeps.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use flate2::CrcReader;
 use serde::{Deserialize, Serialize};
 
 use super::Evaluation;
+use super::options::free_name;
+use crate::{Error, Result};
 
 /// An evaluation as a checkpoint keeps it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +48,20 @@ pub(super) fn beats(new: Evaluation, old: Evaluation) -> bool {
         Some((new, old)) => new > old,
         None => new.loss < old.loss,
     }
+}
+
+/// Gives the file at `path`, if there is one, a second name that outlasts its replacement.
+pub(super) fn keep_old(path: &Path) -> Result<Option<PathBuf>> {
+    let Some(file) = path.canonicalize().ok().filter(|file| file.is_file()) else {
+        return Ok(None);
+    };
+    let old = free_name(path, "old");
+    fs::hard_link(&file, &old).or_else(|_| fs::copy(&file, &old).map(drop)).map_err(|error| {
+        let cure = "move it away, and resume";
+        Error::runtime(format!("cannot keep it as {}: {error}; {cure}", old.display()))
+            .at(path.display())
+    })?;
+    Ok(Some(old))
 }
 
 /// None unless `path` is a regular file that can be read.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::best::{Best, beats, checksum_of_file};
+use super::best::{Best, beats, checksum_of_file, keep_old};
 use super::checkpoint::{Checkpoints, Record, fingerprint};
 use super::gather::from_first;
 use super::meter::{Lap, Meter};
@@ -154,6 +154,15 @@ impl<B: Exchange> Course<'_, '_, '_, B> {
             return Ok(false);
         };
         let start = Instant::now();
+        // With no record to go by, the weights that are there may be the better ones.
+        if self.options.resume
+            && self.progress.best.is_none()
+            && self.rank.comm.rank() == 0
+            && let Some(old) = keep_old(path)?
+        {
+            let (path, old) = (path.display(), old.display());
+            (self.observe)(Event::Warning(&format!("{path}: the earlier weights are now {old}")))?;
+        }
         self.job.save(self.rank, self.trainer, path)?;
         self.progress.best = Some(evaluation);
         // Only rank 0's record is written.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use super::checkpoint::step_of;
 use super::rate::Rate;
 use super::{Device, Precision, SyncMode};
 use crate::comm::Communicator;
@@ -74,10 +75,19 @@ impl TrainOptions {
 
     /// Proves that the weights can be written, and that this destroys nothing else.
     pub(super) fn check_outputs(&self, comm: &Communicator, model: &Model) -> Result<()> {
-        let Self { data, eval, plan, save, save_best, .. } = self;
+        let Self { data, eval, plan, save, save_best, checkpoint, .. } = self;
         let inputs =
             [data.as_deref(), eval.as_deref(), plan.as_deref(), Some(Path::new(&model.origin))];
         save.iter().chain(save_best).try_for_each(|path| check_output(comm, path, &inputs))?;
+        for path in save.iter().chain(save_best).filter(|_| comm.rank() == 0) {
+            ensure!(
+                checkpoint
+                    .as_ref()
+                    .is_none_or(|it| step_of(&resolved(it), &resolved(path)).is_none()),
+                "{}: that is a checkpoint's name; give the weights another",
+                path.display()
+            );
+        }
         if let (Some(last), Some(best), 0) = (save, save_best, comm.rank()) {
             ensure!(
                 resolved(last) != resolved(best),
@@ -88,6 +98,16 @@ impl TrainOptions {
         }
         Ok(())
     }
+}
+
+/// `path` with an ending added, and a number too if that name is taken.
+pub(super) fn free_name(path: &Path, ending: &str) -> PathBuf {
+    let (mut name, mut number) = (path.with_added_extension(ending), 1);
+    while name.symlink_metadata().is_ok() {
+        number += 1;
+        name = path.with_added_extension(format!("{ending}{number}"));
+    }
+    name
 }
 
 /// One spelling for all paths of a file, which need not exist yet.

@@ -27,7 +27,10 @@ use crate::sys::usage;
 pub(super) struct Job {
     loss: Loss,
     pub recipe: Recipe,
+    /// None in a run that continues a checkpoint.
     init: Option<WeightsFile>,
+    /// The class names that came with the first weights.
+    inherited: Option<Vec<String>>,
     pub data: Dataset,
     pub held_out: Option<Dataset>,
     pub schedule: Schedule,
@@ -102,8 +105,13 @@ impl Job {
         let open = |path| Checkpoints::open(rank.comm, path, options.resume, model);
         let checkpoints = options.checkpoint.as_deref().map(open).transpose()?;
         options.check_outputs(rank.comm, model)?;
-        let init = options.init.as_ref().map(|path| WeightsFile::open(path, model, blueprint));
-        let init = init.transpose()?;
+        let resumed = checkpoints.as_ref().and_then(Checkpoints::resumed);
+        let init = options.init.as_ref().filter(|_| resumed.is_none());
+        let init = init.map(|path| WeightsFile::open(path, model, blueprint)).transpose()?;
+        let inherited = match &init {
+            Some(file) => file.class_names(),
+            None => checkpoints.as_ref().and_then(Checkpoints::class_names),
+        };
         let (optimizer, ranks) = (recipe.optimizer, rank.comm.size());
         let capacity = Capacity::of_shares(1, ranks);
         let addresses = usage::address_space_bytes();
@@ -116,7 +124,7 @@ impl Job {
             outputs: blueprint.output_len,
             loss,
             last_layer: model.output_setting(),
-            classes: init.as_ref().and_then(WeightsFile::class_names),
+            classes: inherited.clone(),
             seed: recipe.seed,
             memory: free_per_rank(rank.comm, 0)?,
             loading: super::threads::loading(rank, model, options.threads)?,
@@ -143,7 +151,6 @@ impl Job {
         let shape = StepShape { batch, accumulate: schedule.accumulate, optimizer };
         let need =
             Need { capacity, staging_bytes, addresses: usage::address_space_bytes(), ..least };
-        let resumed = checkpoints.as_ref().and_then(Checkpoints::resumed);
         let stored = resumed.as_ref().map(|(_, it)| it.plan.plans(rank, model, options, shape));
         let plans = match stored.transpose()?.flatten() {
             Some(plans) => plans,
@@ -161,7 +168,7 @@ impl Job {
                 warnings.iter().try_for_each(|warning| observe(Event::Warning(warning)))?;
             }
         }
-        let job = Self { loss, recipe, init, data, held_out, schedule, capacity, plan };
+        let job = Self { loss, recipe, init, inherited, data, held_out, schedule, capacity, plan };
         Ok((job, checkpoints.zip(record)))
     }
 
@@ -197,9 +204,8 @@ impl Job {
         path: &Path,
     ) -> Result<()> {
         weights::check_replicas(rank, &trainer.network, &trainer.learner)?;
-        let inherited = self.init.as_ref().and_then(WeightsFile::class_names);
         // Other data may give the same class numbers another meaning.
-        let inherited = inherited.as_deref().filter(|_| self.schedule.steps == 0);
+        let inherited = self.inherited.as_deref().filter(|_| self.schedule.steps == 0);
         weights::save(rank, &trainer.network, path, self.data.class_names().or(inherited))
     }
 }

@@ -22,6 +22,11 @@ pub(super) struct WeightsFile {
     file: TensorFile,
 }
 
+/// The names that a file of weights gives its classes.
+pub(super) fn class_names(file: &TensorFile) -> Option<Vec<String>> {
+    serde_json::from_str(file.metadata(CLASSES_KEY)?).ok()
+}
+
 impl WeightsFile {
     pub fn open(path: &Path, model: &Model, blueprint: &Blueprint) -> Result<Self> {
         let names = blueprint.tensors.iter().map(|it| &it.name).chain(&blueprint.counters);
@@ -52,7 +57,7 @@ impl WeightsFile {
     }
 
     pub fn class_names(&self) -> Option<Vec<String>> {
-        serde_json::from_str(self.file.metadata(CLASSES_KEY)?).ok()
+        class_names(&self.file)
     }
 
     /// Every rank calls this, and must find the same weights in its own file.

@@ -64,6 +64,7 @@ fn a_checkpoint_serves_as_weights_and_wins_over_them() {
     place.run(&format!("{TRAIN} --steps 0 --seed 9 --save other"));
     place.run(&format!("{TRAIN} {KEEP} --steps 5 --init other --save resumed"));
     assert_eq!(place.get("resumed"), place.get("five"));
+    place.run(&format!("{TRAIN} {KEEP} --steps 5 --init gone"));
 
     let mut bytes = place.get(&name(5));
     *bytes.iter_mut().nth_back(9).unwrap() ^= 1;
@@ -217,8 +218,10 @@ fn flags_that_cannot_be_met_are_refused() {
         ("--save-best data.safetensors --eval data.safetensors", "would destroy it"),
         ("--save-best w --save ./w --eval data.safetensors", "a file of its own"),
         ("--schedule linear", "constant, step and cosine"),
+        ("--checkpoint kept --save ./kept/checkpoint-000000003.safetensors", "a checkpoint's name"),
     ] {
         place.fails(&format!("{TRAIN} {flags}"), 2, &[words]);
+        assert!(!place.path("kept").exists());
     }
 }
 
@@ -247,6 +250,13 @@ fn the_best_weights_outlast_worse_ones_and_a_resume() {
     assert!(warnings.contains("starts anew") && place.path("elsewhere").exists(), "{warnings}");
     let other = format!("{train} --steps 60 --save-best elsewhere --eval data.safetensors");
     assert!(place.text(&other)[1].contains("the evaluation set is another"));
+
+    // Weights that no record vouches for may still be the best there are.
+    assert!(!place.path("best.old").exists());
+    let [_, warnings] = place.text(&format!("{train} --steps 60"));
+    assert!(warnings.contains("the earlier weights are now best.old"), "{warnings}");
+    assert_eq!(place.get("best.old"), place.get("expected"));
+    assert_ne!(place.get("best"), place.get("expected"));
 }
 
 #[test]

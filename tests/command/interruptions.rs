@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Lines};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -105,9 +105,21 @@ fn killed_again_and_again(kills: u64) {
     let run = format!(
         "{run} --save parts --save-best parts-best --checkpoint kept --checkpoint-every {EVERY} --resume"
     );
-    let mut amid_writes = 0;
+    let (mut amid_writes, mut start_up) = (0, Duration::ZERO);
     for kill in 0..kills {
+        if kill % 3 == 1 {
+            // One more, while the run starts or reads its checkpoint.
+            let mut command = place.command(&format!("{TRAIN} {run}"));
+            command.stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+            let mut child = command.spawn().unwrap();
+            std::thread::sleep(start_up.mul_f64((random.next_u64() % 100) as f64 / 100.0));
+            kill_process_group(Pid::from_child(&child), Signal::KILL).unwrap();
+            child.wait().unwrap();
+        }
+        let began = Instant::now();
         let mut running = Running::start(&place, &run);
+        // Capped, so that one slow start cannot let a later run finish.
+        start_up = began.elapsed().min(Duration::from_millis(20));
         let resumed = running.start["resumed"].as_u64().unwrap_or(0);
         let step = resumed + 1 + random.next_u64() % 8;
         // A checkpoint is begun as its step is reported.

@@ -1,6 +1,8 @@
 """Image files give the pixels that Pillow gives."""
 
 import csv
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -150,3 +152,36 @@ def test_csv_names_each_files_class(gradwire, tmp_path, dataset, loss, outputs):
     assert [Path(row[0]).name for row in rows] == [path.name for path in paths]
     assert [row[1] for row in rows] == [name.split("/")[0] for name in FILES]
     assert [float(row[2]) for row in rows] == pytest.approx(scores.tolist(), rel=BOUND)
+
+
+def test_a_resumed_run_numbers_its_classes_as_its_first_weights_did(gradwire, tmp_path):
+    """Even when those weights are gone."""
+    for folder, labels in [("all", "abc"), ("some", "bc")]:
+        for label in labels:
+            save(noise(), tmp_path / folder / label / "0.png")
+    layers = cases.FLATTEN, cases.linear(3)
+    model = gradwire.model_file(cases.spec([3, HEIGHT, WIDTH], "cross_entropy", *layers))
+    first = tmp_path / "first"
+    gradwire.run("train", model=model, data=tmp_path / "all", steps=1, save=first)
+    flags = {"model": model, "data": tmp_path / "some", "init": first}
+    whole = gradwire.run("train", **flags, steps=4)
+    flags |= {"checkpoint": tmp_path / "kept", "resume": True}
+    gradwire.run("train", **flags, steps=2)
+    first.unlink()
+    assert gradwire.run("train", **flags, steps=4).losses == whole.losses[2:]
+
+
+@pytest.mark.slow
+def test_a_million_images_are_streamed(gradwire, tmp_path):
+    """Their pixels would take 2.9 GiB as bytes."""
+    for part in range(50):
+        first = save(noise("RGB", 32, 32), tmp_path / f"images/{part % 2}/{part}/0.png")
+        for number in range(1, 20_000):
+            os.link(first, f"{first.parent}/{number}.png")
+    model = cases.spec([3, 32, 32], "cross_entropy", cases.FLATTEN, cases.linear(2))
+    run = gradwire.run(
+        "train", model=gradwire.model_file(model), data=tmp_path / "images", steps=300
+    )
+    shutil.rmtree(tmp_path / "images")
+    assert run.start["samples"] == 1_000_000
+    assert run.summary["peak_rss_mib"] < 100

@@ -10,6 +10,7 @@ use super::file;
 use super::record::Record;
 use crate::data::OutputFile;
 use crate::error::ensure;
+use crate::train::options::free_name;
 use crate::{Error, Result};
 
 /// The newest, and two to fall back on.
@@ -24,11 +25,20 @@ pub(super) struct Folder {
     path: PathBuf,
     /// None on a file system that has no locks.
     lock: Option<File>,
+    /// Whether this run made it.
+    is_new: bool,
 }
 
 /// Where `folder` keeps the checkpoint of a step.
 pub(super) fn path_of(folder: &Path, step: u64) -> PathBuf {
     folder.join(format!("checkpoint-{step:09}.safetensors"))
+}
+
+/// Undoes [`path_of`].
+pub(in crate::train) fn step_of(folder: &Path, path: &Path) -> Option<u64> {
+    let name = path.file_name()?.to_str()?;
+    let step = name.strip_prefix("checkpoint-")?.strip_suffix(".safetensors")?.parse().ok()?;
+    (path == path_of(folder, step)).then_some(step)
 }
 
 impl Folder {
@@ -43,8 +53,9 @@ impl Folder {
                 path.is_dir() || !path.exists(),
                 "this is a file, but --checkpoint takes a folder; choose another name"
             );
+            let is_new = !path.exists();
             fs::create_dir_all(path).map_err(unusable)?;
-            Ok(Self { path: path.to_owned(), lock: lock(&path.join(LOCK_NAME))? })
+            Ok(Self { path: path.to_owned(), lock: lock(&path.join(LOCK_NAME))?, is_new })
         };
         let folder = open().map_err(|error| error.at(path.display()))?;
         OutputFile::check(&path.join(LOCK_NAME))?;
@@ -57,13 +68,8 @@ impl Folder {
 
     /// The steps that have a checkpoint, newest first.
     pub fn steps(&self) -> Result<Vec<u64>> {
-        let step_of = |path: PathBuf| {
-            let name = path.file_name()?.to_str()?;
-            let step =
-                name.strip_prefix("checkpoint-")?.strip_suffix(".safetensors")?.parse().ok()?;
-            (path == path_of(&self.path, step) && path.is_file()).then_some(step)
-        };
-        let mut steps: Vec<u64> = self.entries()?.into_iter().filter_map(step_of).collect();
+        let step = |path: PathBuf| step_of(&self.path, &path).filter(|_| path.is_file());
+        let mut steps: Vec<u64> = self.entries()?.into_iter().filter_map(step).collect();
         steps.sort_unstable_by(|a, b| b.cmp(a));
         Ok(steps)
     }
@@ -71,11 +77,7 @@ impl Folder {
     /// Renames a damaged checkpoint, so that it is neither replaced nor counted among those kept.
     pub fn set_aside(&self, step: u64) -> Result<PathBuf> {
         let path = path_of(&self.path, step);
-        let (mut aside, mut number) = (path.with_added_extension("damaged"), 1);
-        while aside.symlink_metadata().is_ok() {
-            number += 1;
-            aside = path.with_added_extension(format!("damaged{number}"));
-        }
+        let aside = free_name(&path, "damaged");
         fs::rename(&path, &aside).map_err(|error| unusable(error).at(path.display()))?;
         Ok(aside)
     }
@@ -122,6 +124,10 @@ impl Drop for Folder {
     fn drop(&mut self) {
         // While it is still held. If it stays, the next run takes it over.
         let _ = fs::remove_file(self.path.join(LOCK_NAME));
+        // A refused run leaves no empty folder, which among images would count as a class.
+        if self.is_new {
+            let _ = fs::remove_dir(&self.path);
+        }
     }
 }
 

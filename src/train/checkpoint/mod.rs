@@ -10,6 +10,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
+pub(super) use folder::step_of;
 pub(super) use record::{Record, fingerprint};
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +19,7 @@ use self::folder::{Folder, path_of};
 use super::gather::from_first;
 use super::options::while_running;
 use super::step::Trainer;
-use super::{Event, Observer};
+use super::{Event, Observer, weights};
 use crate::comm::Communicator;
 use crate::data::TensorFile;
 use crate::error::ensure;
@@ -40,6 +41,7 @@ pub(super) struct Checkpoints {
 struct Survey {
     /// The newest whole checkpoint's.
     newest: Option<Record>,
+    classes: Option<Vec<String>>,
     /// The steps of those after it, and what is wrong with each.
     damaged: Vec<(u64, String)>,
     is_locked: bool,
@@ -62,6 +64,11 @@ impl Checkpoints {
     /// The checkpoint that this run continues.
     pub fn resumed(&self) -> Option<(PathBuf, &Record)> {
         self.survey.newest.as_ref().map(|record| (path_of(&self.path, record.step), record))
+    }
+
+    /// The class names of the checkpoint that this run continues.
+    pub fn class_names(&self) -> Option<Vec<String>> {
+        self.survey.classes.clone()
     }
 
     /// Loads the checkpoint that this run continues, if there is one, and only then tidies the
@@ -136,7 +143,8 @@ fn survey(folder: &Folder, path: &Path, resume: bool) -> Result<(Survey, Option<
                     path.display(),
                     record.step
                 );
-                return Ok((Survey { newest: Some(record), ..survey }, Some(file)));
+                let classes = weights::class_names(&file);
+                return Ok((Survey { newest: Some(record), classes, ..survey }, Some(file)));
             }
             Err(Fault::Damaged(reason)) => survey.damaged.push((step, reason)),
             Err(Fault::Refused(error)) => return Err(error),
