@@ -6,6 +6,7 @@
 //! | run a kernel on a GPU | `cuda::Gpu`, with the same descriptions | `cuda` |
 //! | sum or share buffers between ranks | [`comm::Communicator`] | none |
 //! | train a model file on a dataset | `nn::Model` and `train::train` | `train` |
+//! | learn why your own training loop is slow | `profile::Recording` | `train` |
 //!
 //! Every call is safe, checks its sizes, and returns an [`Error`] that names the cause. The library
 //! never prints, exits, forks or handles signals.
@@ -38,7 +39,7 @@ mod data;
 #[cfg(feature = "train")]
 pub mod nn;
 #[cfg(feature = "train")]
-mod profile;
+pub mod profile;
 #[cfg(feature = "train")]
 pub mod train;
 

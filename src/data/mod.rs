@@ -35,7 +35,7 @@ mod torch;
 pub(crate) use augment::Augmentation;
 pub(crate) use dataset::{Batch, Dataset};
 pub(crate) use loader::Loader;
-pub(crate) use open::{is_read_from, open_prediction, open_training};
+pub(crate) use open::{is_read_from, open_prediction, open_training, would_be_a_class};
 pub(crate) use output::OutputFile;
 pub(crate) use schedule::Schedule;
 pub(crate) use tensor_file::TensorFile;

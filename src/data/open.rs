@@ -63,6 +63,17 @@ pub(crate) fn is_read_from(file: &Path, path: &Path) -> bool {
     file.is_file() && (file == path || is_sample && file.starts_with(path))
 }
 
+/// Whether a new `folder`, whose path is canonical, would be taken for a class of the data at `path`.
+pub(crate) fn would_be_a_class(folder: &Path, path: &Path) -> bool {
+    let classes = match Layout::of(path) {
+        Ok(Layout::Images(classes) | Layout::Split { train: classes, .. }) => classes,
+        _ => return false,
+    };
+    let is_hidden =
+        folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    !is_hidden && !folder.exists() && classes.canonicalize().ok().as_deref() == folder.parent()
+}
+
 /// What a path holds.
 enum Layout {
     File(PathBuf),

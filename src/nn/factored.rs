@@ -231,7 +231,7 @@ impl Factored {
                 let (weight, bias) = by_turn::<B>(weights, bucket, |turn| turn.own.clone());
                 let (state, bias_state) = by_turn::<B>(state, bucket, |turn| turn.state(moments));
                 let layer = Trainable { weight, state, bias: bias.zip(bias_state).map(Into::into) };
-                rank.timed(Phase::FusedUpdate, |backend| {
+                rank.timed(Phase::Update, |backend| {
                     backend.linear_update(&op, B::view(pace, 0..2), factors, layer, dx)
                 })
             }

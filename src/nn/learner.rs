@@ -85,9 +85,12 @@ impl<B: Exchange> Learner<B> {
         let (blueprint, rows) = (network.blueprint, network.rows());
         for (index, stage) in blueprint.stages.iter().enumerate().rev() {
             let Some(route) = blueprint.flows.routes[index] else { continue };
+            rank.timeline.at_stage(index);
             self.stage_backward(rank, network, (index, route), part)?;
             if let Some(slot) = stage.slot.as_ref().filter(|slot| part.last && slot.closes_bucket) {
+                rank.timeline.at_bucket(slot.bucket);
                 self.exchange_and_update(rank, network, slot.bucket)?;
+                rank.timeline.at_stage(index);
             }
             for Target { room, len, joins } in route.targets.into_iter().flatten() {
                 let Some((sum, other)) = joins.map(|it| apart(&mut self.flows, it)) else {
@@ -98,6 +101,7 @@ impl<B: Exchange> Learner<B> {
                 rank.timed(Phase::Compute, |backend| backend.add_to(term, sum))?;
             }
         }
+        rank.timeline.at_no_layer();
         Ok(())
     }
 
@@ -165,8 +169,7 @@ impl<B: Exchange> Learner<B> {
         };
         if let Some(Reduce::AllReduce(algorithm)) = bucket.reduce {
             rank.sum_by(algorithm, B::view_mut(gradients, 0..bucket.len))?;
-            return rank
-                .timed(Phase::Update, |it| update(it, weights, gradients, &bucket.turns[0]));
+            return rank.updating(|it| update(it, weights, gradients, &bucket.turns[0]));
         }
         rank.begin_exchange()?;
         for turn @ Turn { all, own, .. } in &bucket.turns {
@@ -174,7 +177,7 @@ impl<B: Exchange> Learner<B> {
             let (len, mine) = (|rank| slices.of(rank).len(), 0..own.len());
             let terms = B::view(gradients, all.clone());
             rank.reduce_scatter(len, terms, B::view_mut(share, mine.clone()))?;
-            rank.timed(Phase::Update, |backend| {
+            rank.updating(|backend| {
                 update(backend, weights, share, turn)?;
                 let (from, to) = (B::view(weights, own.clone()), B::view_mut(share, mine.clone()));
                 backend.copy(Stream::Exchange, from, to)

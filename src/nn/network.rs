@@ -90,6 +90,7 @@ impl<'a, B: Exchange> Network<'a, B> {
     pub fn forward(&mut self, rank: &mut Rank<'_, B>, mode: Mode) -> Result<()> {
         let (rows, blueprint, rooms) = (self.rows(), self.blueprint, self.rooms);
         for (index, stage) in blueprint.stages.iter().enumerate() {
+            rank.timeline.at_stage(index);
             let (result, other) = apart(&mut self.activations, rooms[index + 1]);
             let read =
                 |it: usize| B::view(other(rooms[it]), 0..rows * blueprint.activation_len(it));
@@ -109,6 +110,7 @@ impl<'a, B: Exchange> Network<'a, B> {
                     .timed(Phase::Compute, |it| stage.forward(it, &self.weights, rows, operands)),
             }?;
         }
+        rank.timeline.at_no_layer();
         if mode == Mode::Training && !self.rows.part.is_empty() {
             self.batches_tracked.iter_mut().for_each(|count| *count = count.saturating_add(1));
         }

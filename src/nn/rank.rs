@@ -1,7 +1,5 @@
 //! One rank: its device, its link to the others, and the record of its time.
 
-use std::time::Duration;
-
 use super::{Exchange, Model, Rows, Seat};
 use crate::Result;
 use crate::backend::{Backend, Stream};
@@ -37,16 +35,6 @@ impl<'a, B: Exchange> Rank<'a, B> {
         Ok(())
     }
 
-    /// What this rank has sent, on both lanes.
-    pub fn sent_bytes(&self) -> u64 {
-        self.comm.sent_bytes() + self.lane.as_ref().map_or(0, Communicator::sent_bytes)
-    }
-
-    /// How long its host has waited for late ranks, on both lanes.
-    pub fn waited(&self) -> Duration {
-        self.comm.waited() + self.lane.as_ref().map_or(Duration::ZERO, Communicator::waited)
-    }
-
     pub fn seat(&self) -> Seat {
         let comm = &*self.comm;
         Seat { rank: comm.rank(), ranks: comm.size(), bucket_len: B::bucket_len(comm) }
@@ -60,8 +48,14 @@ impl<'a, B: Exchange> Rank<'a, B> {
         }
     }
 
+    /// Work on the compute stream.
     pub fn timed<T>(&mut self, phase: Phase, queue: impl FnOnce(&mut B) -> Result<T>) -> Result<T> {
-        self.timeline.span(&mut self.backend, phase, queue)
+        self.timeline.span(&mut self.backend, (phase, Stream::Compute), queue)
+    }
+
+    /// A bucket's update, on the exchange stream.
+    pub fn updating(&mut self, queue: impl FnOnce(&mut B) -> Result<()>) -> Result<()> {
+        self.timeline.span(&mut self.backend, (Phase::Update, Stream::Exchange), queue)
     }
 
     /// Holds the exchange stream until what the compute stream has queued so far is done.
@@ -75,6 +69,7 @@ impl<'a, B: Exchange> Rank<'a, B> {
     }
 
     fn order(&mut self, first: Stream, then: Stream) -> Result<()> {
+        self.timeline.close(&mut self.backend)?;
         self.backend.record(first, &mut self.fence)?;
         self.backend.wait(then, &self.fence)
     }
@@ -89,8 +84,26 @@ impl<'a, B: Exchange> Rank<'a, B> {
         for rank in 0..comm.size() {
             [first[rank], second[rank]] = counts(rank);
         }
-        timeline.span(backend, Phase::Communication, |it| queue(it, comm, [first, second]))
+        call(timeline, (backend, comm), Stream::Exchange, |it, comm| {
+            queue(it, comm, [first, second])
+        })
     }
+}
+
+/// Times a collective, and counts what it sends.
+fn call<B: Backend>(
+    timeline: &mut Timeline<B>,
+    (backend, comm): (&mut B, &mut Communicator),
+    stream: Stream,
+    queue: impl FnOnce(&mut B, &mut Communicator) -> Result<()>,
+) -> Result<()> {
+    if comm.size() == 1 {
+        return queue(backend, comm);
+    }
+    let before = comm.sent_bytes();
+    timeline.span(backend, (Phase::Communication, stream), |it| queue(it, comm))?;
+    timeline.sent(comm.sent_bytes() - before);
+    Ok(())
 }
 
 /// Collectives that run beside the compute stream.
@@ -145,13 +158,15 @@ impl<B: Exchange> Rank<'_, B> {
         let Self { backend, comm, lane, timeline, counts: [counts, _], .. } = self;
         let comm = lane.as_mut().unwrap_or(comm);
         counts.fill(len);
-        timeline.span(backend, Phase::Statistics, |it| it.gather_at_once(comm, from, to, counts))
+        call(timeline, (backend, comm), Stream::Compute, |it, comm| {
+            it.gather_at_once(comm, from, to, counts)
+        })
     }
 
     pub fn sum_at_once(&mut self, data: B::ViewMut<'_, f32>) -> Result<()> {
         let Self { backend, comm, lane, timeline, .. } = self;
         let comm = lane.as_mut().unwrap_or(comm);
-        timeline.span(backend, Phase::Statistics, |it| it.sum_at_once(comm, data))
+        call(timeline, (backend, comm), Stream::Compute, |it, comm| it.sum_at_once(comm, data))
     }
 }
 

@@ -129,6 +129,22 @@ impl Figures {
         Self { overlaps, ..self }
     }
 
+    /// The same link, between devices whose kernels all take `factor` times as long.
+    #[cfg(feature = "train")]
+    pub(crate) fn with_kernels_slower(mut self, factor: f64) -> Self {
+        let convs =
+            self.convs.iter_mut().chain([&mut self.depthwise]).flat_map(|it| &mut it.kernels);
+        let mut curves = Vec::from_iter(convs.chain([&mut self.pass]));
+        let mut times = vec![&mut self.call];
+        for LinearTimes { kernels, update, stateless, .. } in &mut self.linear {
+            curves.extend(kernels);
+            times.extend(update.iter_mut().chain([stateless]));
+        }
+        let points = curves.into_iter().flat_map(|curve| &mut curve.0).map(|[_, seconds]| seconds);
+        points.chain(times).for_each(|seconds| *seconds *= factor);
+        self
+    }
+
     /// The bytes a second that each rank sends in a large all-reduce.
     pub fn link_bandwidth(&self) -> f64 {
         1.0 / self.link.all_reduce.last()[1]

@@ -2,24 +2,24 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::best::{Best, beats, checksum_of_file, keep_old};
 use super::checkpoint::{Checkpoints, Record, fingerprint};
 use super::gather::from_first;
 use super::meter::{Lap, Meter};
+use super::profiling::Profile;
 use super::run::Job;
 use super::step::Trainer;
 use super::stop::Stop;
 use super::{Evaluation, Event, Observer, Saved, Step, TrainOptions, weights};
-use crate::nn::{Exchange, Rank};
+use crate::nn::{Exchange, Model, Rank};
 use crate::{Error, Result};
 
 /// How far a run came.
 #[derive(Default)]
 pub(super) struct Progress {
     pub step: u64,
-    pub meter: Meter,
     pub evaluation: Option<Evaluation>,
     pub best: Option<Evaluation>,
     /// The newest that this run wrote or resumed from.
@@ -28,6 +28,7 @@ pub(super) struct Progress {
 }
 
 pub(super) struct Course<'a, 'b, 'c, B: Exchange> {
+    pub model: &'a Model,
     pub job: &'a Job,
     pub options: &'a TrainOptions,
     pub rank: &'a mut Rank<'b, B>,
@@ -35,6 +36,8 @@ pub(super) struct Course<'a, 'b, 'c, B: Exchange> {
     pub observe: &'a mut Observer<'a>,
     /// The record is that of the newest checkpoint, or of step 0.
     pub keeping: Option<(Checkpoints, Record)>,
+    pub profile: Option<Profile>,
+    pub meter: Meter,
     pub progress: Progress,
 }
 
@@ -72,7 +75,7 @@ impl<B: Exchange> Course<'_, '_, '_, B> {
         Ok(())
     }
 
-    pub fn run(mut self) -> Result<Progress> {
+    pub fn run(&mut self) -> Result<()> {
         let Job { recipe, schedule, data, held_out, .. } = self.job;
         let (steps, epoch) = (schedule.steps, recipe.steps_per_epoch(data.len()));
         let every = self.keeping.as_ref().map(|_| self.options.checkpoint_every.unwrap_or(epoch));
@@ -83,38 +86,47 @@ impl<B: Exchange> Course<'_, '_, '_, B> {
             self.pause(&stop, true, false)?;
         }
 
+        self.set_clock()?;
         let mut unread = VecDeque::with_capacity(B::LEAD + 1);
         while self.progress.step < steps && !self.progress.is_stopped {
             let step = self.progress.step + 1;
             let lr = recipe.rate.at(step, steps);
-            unread.push_back(Lap::run(self.rank, step, |rank| self.trainer.step(rank, step, lr))?);
+            unread.push_back(self.trainer.step(self.rank, step, lr)?);
             self.progress.step = step;
             self.progress.is_stopped = stop.agreed_if_watched(self.rank.comm)?;
 
             let ends = step == steps || self.progress.is_stopped;
             let evaluates = (step.is_multiple_of(epoch) || step == steps) && held_out.is_some();
             let saves = every.is_some_and(|every| step.is_multiple_of(every) || ends);
+            let profiles = self.profile.as_ref().is_some_and(|it| it.is_due(self.meter.seconds));
             // A step is read once later ones are queued, and before anything evaluates or saves it.
-            let pauses = ends || evaluates || saves;
+            let pauses = ends || evaluates || saves || profiles;
             let lead = if pauses { 0 } else { B::LEAD };
             for lap in unread.drain(..unread.len().saturating_sub(lead)) {
-                self.read(&lap)?;
+                self.read(lap, pauses && lap.step == step)?;
             }
             if pauses {
                 self.pause(&stop, evaluates, saves)?;
             }
+            // The last step waits for the run's last save.
+            if pauses && step < steps && !self.progress.is_stopped {
+                self.meter.settle_if_due(self.rank.comm)?;
+                profiles.then(|| self.write_profile_so_far()).transpose()?;
+            }
         }
-        Ok(self.progress)
+        Ok(())
     }
 
-    fn read(&mut self, lap: &Lap) -> Result<()> {
-        let times = self.rank.timeline.take(&mut self.rank.backend)?;
-        let Lap { step, samples, .. } = *lap;
-        let loss = self.trainer.scorer.read()?.loss;
+    /// A step that a save may follow is not settled yet.
+    fn read(&mut self, lap: Lap, may_save: bool) -> Result<()> {
+        let (Lap { step, samples, .. }, loss) = (lap, self.trainer.scorer.read()?.loss);
+        let time = self.meter.add(self.rank, lap, loss)?;
         self.check_finite(loss, "the loss at", step)?;
-        self.progress.meter.add(self.rank, lap, &times)?;
+        if !may_save {
+            self.meter.settle_if_due(self.rank.comm)?;
+        }
         let lr = self.job.recipe.rate.at(step, self.job.schedule.steps);
-        (self.observe)(Event::Step(Step { step, loss, samples, time: times.whole, lr }))
+        (self.observe)(Event::Step(Step { step, loss, samples, time, lr }))
     }
 
     /// What comes between two steps, and is no part of their time.
@@ -140,8 +152,17 @@ impl<B: Exchange> Course<'_, '_, '_, B> {
         (record.step, record.owes_evaluation) = (step, evaluates && self.progress.is_stopped);
         let path =
             checkpoints.save(self.rank, self.trainer, record, self.job.data.class_names())?;
+        let time = self.saved(start);
         let path = self.progress.checkpoint.insert(path);
-        (self.observe)(Event::Checkpoint(Saved { step, path, time: start.elapsed() }))
+        (self.observe)(Event::Checkpoint(Saved { step, path, time }))
+    }
+
+    /// Counts a save that has just ended to the step before it, and gives its time.
+    pub fn saved(&mut self, start: Instant) -> Duration {
+        let origin = self.rank.timeline.origin;
+        let during = start - origin..origin.elapsed();
+        self.meter.add_save(during.clone());
+        during.end - during.start
     }
 
     /// Reports an evaluation, and returns whether its weights were saved as the best.
@@ -171,16 +192,18 @@ impl<B: Exchange> Course<'_, '_, '_, B> {
         {
             record.best = Some(Best::new(evaluation, fingerprint(set)?, checksum_of_file(path)));
         }
-        let saved = Saved { step: evaluation.step, path, time: start.elapsed() };
+        let saved = Saved { step: evaluation.step, path, time: self.saved(start) };
         (self.observe)(Event::Best(saved)).map(|()| true)
     }
 
     /// Stops the run at a loss that is not finite, and looks for the cause in the data.
-    fn check_finite(&self, loss: f64, what: &str, step: u64) -> Result<()> {
+    fn check_finite(&mut self, loss: f64, what: &str, step: u64) -> Result<()> {
         // The sum is kept in `f64`, but a loss is an `f32`.
         if (loss as f32).is_finite() {
             return Ok(());
         }
+        // All ranks have the same loss, so the profile can have every step.
+        self.meter.settle(self.rank.comm)?;
         let Job { data, held_out, .. } = self.job;
         let mut arrays = held_out.iter().chain([data]).filter(|set| set.is_array());
         let fault = arrays.find_map(|set| set.verify(0..set.len()).err());

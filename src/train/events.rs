@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::AnotherRank;
 use crate::comm::Route;
 use crate::plan::LayerPlan;
+use crate::profile::{Analysis, PhaseTimes};
 
 /// Something that happened in a run. Every rank sees the same events, but for their times.
 #[derive(Clone, Copy, Debug)]
@@ -121,23 +123,10 @@ pub struct Summary {
     pub checkpoint: Option<PathBuf>,
     /// Whether the flag `stop` ended the run before its time.
     pub is_stopped: bool,
-}
-
-/// The parts of a step. On a GPU, updates and communication count only where no computation
-/// hides them.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct PhaseTimes {
-    /// Waiting for the loader, and copying its batch.
-    pub data: Duration,
-    /// The forward pass, the loss and the backward pass.
-    pub compute: Duration,
-    /// The optimizer.
-    pub update: Duration,
-    /// Moving and summing gradients.
-    pub communication: Duration,
-    /// Waiting for later ranks to reach a collective.
-    pub waiting: Duration,
+    /// The findings, and each rank's and each layer's time.
+    pub analysis: Analysis,
+    /// Whether one more rank would help, unless the run was too short to tell.
+    pub another_rank: Option<AnotherRank>,
 }
 
 /// A finished prediction.

@@ -10,7 +10,7 @@ use crate::nn::{Piece, Tensor};
 use crate::tensor::Element;
 
 /// The bytes in one call, which the control link between hosts can carry without MPI.
-const PIECE_BYTES: usize = 512 << 10;
+pub(super) const PIECE_BYTES: usize = 512 << 10;
 
 /// Lays every rank's `own`, of any length, end to end in `all`.
 pub(super) fn concatenate<T: Element>(

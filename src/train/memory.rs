@@ -87,7 +87,7 @@ impl Need<'_> {
     pub fn choose<B: Exchange>(
         &self,
         rank: &mut Rank<'_, B>,
-        Plans { asked, is_forced, leaner }: Plans,
+        Plans { asked, is_forced, leaner, .. }: Plans,
         observe: &mut Observer<'_>,
     ) -> Result<Plan> {
         let seat = Seat { rank: 0, ..rank.seat() };

@@ -1,51 +1,60 @@
-//! Adding up steps' times and bytes for the summary.
+//! Bringing the ranks' steps together in a recording, of which each rank keeps the same copy.
+//!
+//! A rank digests its own spans, so its work does not grow with the group. Ranks settle what they
+//! have about ten times a second, in three small calls between their hosts.
 
+use std::ops::Range;
 use std::time::Duration;
 
+use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
+
 use super::PhaseTimes;
+use super::gather::{PIECE_BYTES, concatenate};
 use crate::Result;
 use crate::comm::{Communicator, Reduction};
 use crate::nn::{Exchange, Rank};
-use crate::profile::{Phase, StepTimes};
+use crate::profile::{
+    Cost, Digest, FIRST_STEPS, Phase, RankStep, Recording, Slice, Span, Transfer, digest,
+};
+use crate::tensor::Element;
+
+/// The seconds of steps that ranks settle at once, which a run that loses a rank also loses.
+const SETTLE_EVERY: f64 = 0.1;
+/// Nor do they settle more steps or spans than this, unless one step has more spans.
+const MOST_STEPS: usize = 64;
+const MOST_SPANS: usize = 8192;
 
 /// What the host knows of a step once it is queued.
+#[derive(Clone, Copy)]
 pub(super) struct Lap {
     pub step: u64,
+    /// Of all ranks, and of this one.
     pub samples: usize,
-    sent: u64,
-    waited: Duration,
+    pub own_samples: usize,
 }
 
-impl Lap {
-    /// Calls `queue`, which gives the step's number of samples, and notes what it cost the link.
-    pub fn run<B: Exchange>(
-        rank: &mut Rank<'_, B>,
-        step: u64,
-        queue: impl FnOnce(&mut Rank<'_, B>) -> Result<usize>,
-    ) -> Result<Self> {
-        let (sent, waited) = (rank.sent_bytes(), rank.waited());
-        let samples = queue(rank)?;
-        let (sent, waited) = (rank.sent_bytes() - sent, rank.waited() - waited);
-        Ok(Self { step, samples, sent, waited })
-    }
+/// A step that has been read, and not yet settled.
+struct Pending {
+    lap: Lap,
+    loss: f64,
+    during: Range<Duration>,
+    spans: Range<usize>,
 }
 
-/// The steps whose exchanges the ranks compare in one call.
-const COMPARED_AT_ONCE: usize = 32;
-
-#[derive(Default)]
 pub(super) struct Meter {
-    /// Whether the first step has been dropped.
-    is_warm: bool,
-    steps: u64,
-    samples: u64,
-    sent: u64,
-    time: Duration,
-    phases: [Duration; Phase::COUNT],
-    /// The part of the communication that was not a wait for a late rank.
-    moving: Duration,
-    /// The seconds of communication in each step that `moving` does not count yet, and then zeros.
-    uncompared: [f64; COMPARED_AT_ONCE],
+    pub recording: Recording,
+    /// Of all settled steps, and the same on every rank.
+    pub seconds: f64,
+    pending: Vec<Pending>,
+    spans: Vec<Span>,
+    /// The steps at which to settle next, and the most that there is room for.
+    due: usize,
+    room: usize,
+    /// Room to settle in, since only the first step allocates.
+    transfers: Vec<Transfer>,
+    costs: Vec<Cost>,
+    digests: [Vec<Digest>; 2],
+    counts: Vec<usize>,
 }
 
 pub(super) struct Rates {
@@ -55,93 +64,134 @@ pub(super) struct Rates {
 }
 
 impl Meter {
-    /// Counts a finished step. Every rank calls this.
+    /// The recording has all its labels.
+    pub fn new(recording: Recording, ranks: usize) -> Self {
+        Self {
+            costs: vec![Cost::zeroed(); recording.rows()],
+            recording,
+            seconds: 0.0,
+            pending: Vec::with_capacity(MOST_STEPS),
+            spans: Vec::new(),
+            due: 1,
+            room: 0,
+            transfers: Vec::new(),
+            digests: [1, ranks].map(|ranks| Vec::with_capacity(ranks * MOST_STEPS)),
+            counts: vec![0; ranks],
+        }
+    }
+
+    /// Reads the oldest step that the timeline has, and gives its time. Every rank calls this.
     pub fn add<B: Exchange>(
         &mut self,
         rank: &mut Rank<'_, B>,
-        lap: &Lap,
-        times: &StepTimes,
-    ) -> Result<()> {
-        // The first step touches every page for the first time, so it is not typical.
-        if self.steps == 1 && !self.is_warm {
-            *self = Self { is_warm: true, ..Self::default() };
+        lap: Lap,
+        loss: f64,
+    ) -> Result<Duration> {
+        let first = self.spans.len();
+        let during = rank.timeline.take(&mut rank.backend, &mut self.spans)?;
+        let time = during.end - during.start;
+        self.pending.push(Pending { lap, loss, during, spans: first..self.spans.len() });
+        if self.room == 0 {
+            self.make_room(rank.comm)?;
         }
-        let (slot, exchange) =
-            (self.steps as usize % COMPARED_AT_ONCE, times.phases[Phase::Communication as usize]);
-        self.steps += 1;
-        self.samples += lap.samples as u64;
-        self.sent += lap.sent;
-        self.time += times.whole;
-        for (total, time) in self.phases.iter_mut().zip(times.phases) {
-            *total += time;
-        }
-        if B::LEAD == 0 {
-            self.moving += exchange.saturating_sub(lap.waited);
-            return Ok(());
-        }
-        self.uncompared[slot] = exchange.as_secs_f64();
-        if slot + 1 == COMPARED_AT_ONCE { self.compare(rank.comm) } else { Ok(()) }
+        Ok(time)
     }
 
-    /// A host that runs ahead cannot see its device wait. But a step's latest rank waits for none,
-    /// so the shortest of the ranks' exchanges is the time that moving the bytes takes.
-    fn compare(&mut self, comm: &mut Communicator) -> Result<()> {
-        let mut shortest = std::mem::take(&mut self.uncompared);
-        comm.all_reduce(&mut shortest, Reduction::Min)?;
-        self.moving += shortest.into_iter().map(Duration::from_secs_f64).sum();
+    /// No later step has more spans than the first, but for two saves.
+    fn make_room(&mut self, comm: &mut Communicator) -> Result<()> {
+        let mut spans = [self.spans.len() as u64 + 2];
+        comm.all_reduce(&mut spans, Reduction::Max)?;
+        let (spans, digests) = (spans[0] as usize, PIECE_BYTES / size_of::<Digest>() / comm.size());
+        self.room = (MOST_SPANS / spans).min(digests).clamp(1, MOST_STEPS);
+        self.spans.reserve(self.room * spans);
+        self.transfers.reserve(self.room * spans);
         Ok(())
     }
 
-    /// Every rank calls this, and gets the same answer. With no steps, everything is 0.
-    pub fn rates(mut self, comm: &mut Communicator) -> Result<Rates> {
-        self.compare(comm)?;
-        let steps = self.steps.max(1);
-        let phase = |phase: Phase| self.phases[phase as usize];
-        let mut seconds = [
-            phase(Phase::Data),
-            phase(Phase::Compute),
-            phase(Phase::Update) + phase(Phase::FusedUpdate),
-            self.moving,
-            phase(Phase::Communication).saturating_sub(self.moving),
-            self.time,
-        ]
-        .map(|time| time.as_secs_f64());
-        comm.all_reduce(&mut seconds, Reduction::Average)?;
-        let mut sent = [self.sent / steps];
-        comm.all_reduce(&mut sent, Reduction::Max)?;
+    /// Counts a save to the last step, unless that is settled or there is none.
+    pub fn add_save(&mut self, during: Range<Duration>) {
+        if let Some(last) = self.pending.last_mut() {
+            self.spans.push(Span::new(Phase::Save, during));
+            last.spans.end += 1;
+        }
+    }
 
-        let [parts @ .., whole] = seconds;
-        let [data, compute, update, communication, waiting] =
-            parts.map(|seconds| Duration::from_secs_f64(seconds / steps as f64));
-        Ok(Rates {
-            samples_per_second: if whole > 0.0 { self.samples as f64 / whole } else { 0.0 },
-            sent_bytes_per_step: sent[0],
-            times: PhaseTimes { data, compute, update, communication, waiting },
-        })
+    /// Every rank calls this after each step, once that can have no more saves.
+    pub fn settle_if_due(&mut self, comm: &mut Communicator) -> Result<()> {
+        if self.pending.len() >= self.due { self.settle(comm) } else { Ok(()) }
+    }
+
+    /// Adds the pending steps to the recording. Every rank calls this.
+    pub fn settle(&mut self, comm: &mut Communicator) -> Result<()> {
+        // Steps that a failure leaves half settled are dropped.
+        let outcome = if self.pending.is_empty() { Ok(()) } else { self.exchange(comm) };
+        self.pending.clear();
+        self.spans.clear();
+        outcome
+    }
+
+    fn exchange(&mut self, comm: &mut Communicator) -> Result<()> {
+        let Self { recording, pending, spans, transfers, costs, digests: [own, all], .. } = self;
+        transfers.clear();
+        transfers.extend(Transfer::all(spans));
+        reduce::<i64>(comm, cast_slice_mut(transfers), Reduction::Min)?;
+
+        let (mut transfers, mut slices) = (transfers.iter().copied(), Vec::new());
+        let is_traced = recording.is_traced();
+        costs.fill(Cost::zeroed());
+        own.clear();
+        for (index, Pending { lap, during, spans: place, .. }) in
+            (recording.steps()..).zip(&*pending)
+        {
+            let step =
+                RankStep::new(during.clone(), &spans[place.clone()]).with_samples(lap.own_samples);
+            let place = (index, lap.step, comm.rank());
+            slices.extend(is_traced.then(|| Slice::of_step(place, &step)));
+            let mut keep = |span| slices.extend(is_traced.then(|| Slice::of_span(place, span)));
+            own.push(digest(&step, &mut transfers, costs, &mut keep));
+        }
+        all.resize(own.len() * comm.size(), Digest::zeroed());
+        self.counts.fill(cast_slice::<_, f64>(own).len());
+        comm.all_gather::<f64>(cast_slice(own), cast_slice_mut(all), &self.counts)?;
+        reduce::<f64>(comm, cast_slice_mut(costs), Reduction::Sum)?;
+        if is_traced {
+            let mut words = Vec::<u64>::new();
+            concatenate(comm, cast_slice(&slices), &mut words)?;
+            recording.add_slices(cast_slice_mut(&mut words));
+        }
+
+        let before = self.seconds;
+        for (at, Pending { lap, loss, .. }) in pending.iter().enumerate() {
+            let ranks = all[at..].iter().step_by(pending.len());
+            let mean = recording.add_digests(lap.step, Some(*loss), ranks);
+            self.seconds += mean.whole + mean[Phase::Save];
+        }
+        recording.add_costs(costs);
+        if recording.steps() >= FIRST_STEPS as u64 {
+            let fitting = SETTLE_EVERY * pending.len() as f64 / (self.seconds - before);
+            self.due = (fitting as usize).clamp(1, self.room.min(2 * pending.len()));
+        }
+        Ok(())
+    }
+
+    /// Of the settled steps, without the first unless it is the only one. With none, all is 0.
+    pub fn rates(&self) -> Rates {
+        let ranks = self.recording.means_by_rank();
+        let sum = |of: &dyn Fn(&Digest) -> f64| ranks.iter().map(of).sum::<f64>();
+        let (count, whole) = (ranks.len() as f64, sum(&|it| it.whole));
+        Rates {
+            samples_per_second: if whole > 0.0 {
+                sum(&|it| it.samples) * count / whole
+            } else {
+                0.0
+            },
+            sent_bytes_per_step: ranks.iter().map(|it| it.sent.round() as u64).max().unwrap_or(0),
+            times: PhaseTimes::of(|phase| sum(&|it| it[phase]) / count),
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::comm::Config;
-
-    #[test]
-    fn an_exchange_that_is_longer_than_anothers_was_a_wait() {
-        // Each rank is the late one in one of two steps.
-        let group = Communicator::local_group(2, &Config::default()).unwrap();
-        std::thread::scope(|scope| {
-            for (mut comm, seconds) in group.into_iter().zip([[2.0, 12.0], [6.0, 4.0]]) {
-                let mut meter = Meter { steps: 2, ..Meter::default() };
-                meter.uncompared[..2].copy_from_slice(&seconds);
-                meter.phases[Phase::Communication as usize] =
-                    Duration::from_secs_f64(seconds.iter().sum());
-                scope.spawn(move || {
-                    let PhaseTimes { communication, waiting, .. } =
-                        meter.rates(&mut comm).unwrap().times;
-                    assert_eq!([communication, waiting], [Duration::from_secs(3); 2]);
-                });
-            }
-        });
-    }
+/// In pieces that the control link between hosts can carry.
+fn reduce<T: Element>(comm: &mut Communicator, data: &mut [T], how: Reduction) -> Result<()> {
+    data.chunks_mut(PIECE_BYTES / size_of::<T>()).try_for_each(|piece| comm.all_reduce(piece, how))
 }

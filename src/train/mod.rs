@@ -24,16 +24,20 @@
 mod best;
 mod checkpoint;
 mod classes;
+mod clock;
 mod course;
 mod device;
 mod doubts;
+mod ending;
 mod events;
 mod gather;
+mod labels;
 mod memory;
 mod meter;
 mod options;
 mod planning;
 mod predict;
+mod profiling;
 mod rate;
 mod run;
 mod scorer;
@@ -44,9 +48,9 @@ mod threads;
 mod weights;
 
 pub use device::{Device, Precision};
-pub use events::{Evaluation, Event, PhaseTimes, Prediction, Saved, Start, Step, Summary};
+pub use events::{Evaluation, Event, Prediction, Saved, Start, Step, Summary};
 pub use options::{PredictOptions, TrainOptions};
-pub use planning::{Outlook, PlanOptions};
+pub use planning::{AnotherRank, Outlook, PlanOptions};
 pub use threads::{default_threads, fair_threads};
 
 use self::device::Work;
@@ -55,12 +59,13 @@ use crate::Result;
 use crate::comm::Communicator;
 use crate::nn::{Exchange, Model, Rank};
 pub use crate::plan::{LayerPlan, SyncMode};
+pub use crate::profile::PhaseTimes;
 
 /// Trains `model`, and tells `observe` how it goes. An error from `observe` stops the run.
 ///
 /// Bad input is refused before training wherever it can be known, and so are ranks that differ in
 /// model, settings, initial weights or the size of their data. A rank that fails aborts `comm`, so
-/// that the others fail too, with its reason. Rank 0 alone writes files, and no rank returns before
+/// that the others fail too, with its reason. Rank 0 writes the files, and no rank returns before
 /// they are in place. On GPUs, this attaches the rank's device to `comm`.
 pub fn train(
     model: &Model,

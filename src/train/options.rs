@@ -57,6 +57,9 @@ pub struct TrainOptions {
     /// have a folder for one. They leave `save` alone, and return a [`Summary`](super::Summary) that
     /// `is_stopped`. The run only reads it, so a signal handler may set it.
     pub stop: Option<Arc<AtomicBool>>,
+    /// A folder for `report.html` and `trace.json`, on rank 0's host. They are written after the
+    /// first step, from time to time, and when the run ends, stops or fails.
+    pub profile: Option<PathBuf>,
 }
 
 impl TrainOptions {
@@ -111,7 +114,7 @@ pub(super) fn free_name(path: &Path, ending: &str) -> PathBuf {
 }
 
 /// One spelling for all paths of a file, which need not exist yet.
-fn resolved(path: &Path) -> PathBuf {
+pub(super) fn resolved(path: &Path) -> PathBuf {
     let within = || {
         let whole = std::path::absolute(path).ok()?;
         Some(whole.parent()?.canonicalize().ok()?.join(whole.file_name()?))

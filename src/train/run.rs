@@ -6,21 +6,24 @@ use super::checkpoint::{Checkpoints, Record};
 use super::course::{Course, Progress};
 use super::gather::from_first;
 use super::memory::{Need, free_per_rank};
+use super::meter::Meter;
 use super::options::{Recipe, one_pass};
-use super::planning::{self, StepShape, StoredPlan};
+use super::planning::{self, Adviser, StepShape, StoredPlan};
+use super::profiling::Profile;
 use super::scorer::Scorer;
 use super::step::Trainer;
 use super::terms::Terms;
 use super::weights::{self, WeightsFile};
-use super::{Event, Observer, Start, Summary, TrainOptions, doubts};
+use super::{Event, Observer, Start, Summary, TrainOptions, doubts, labels};
 use crate::Result;
 use crate::backend::Description;
-use crate::comm::{Reduction, Route, gather};
+use crate::comm::{Route, gather};
 use crate::data::{self, Dataset, Loader, Schedule, Task};
 use crate::error::ensure;
 use crate::nn::{Blueprint, Capacity, Exchange, Learner, Model, Network, Rank, Seat};
 use crate::ops::Loss;
 use crate::plan::Plan;
+use crate::profile::Recording;
 use crate::sys::usage;
 
 /// A run's input, once it has passed every check.
@@ -35,7 +38,8 @@ pub(super) struct Job {
     pub held_out: Option<Dataset>,
     pub schedule: Schedule,
     capacity: Capacity,
-    plan: Plan,
+    pub plan: Plan,
+    pub adviser: Adviser,
 }
 
 pub(super) fn run<B: Exchange>(
@@ -50,6 +54,9 @@ pub(super) fn run<B: Exchange>(
     if is_fallback {
         observe(Event::Warning(&format!("falling back to the transport {transport}: {reason}")))?;
     }
+    // First, since the weights may be saved in the folder that this makes.
+    let open = |path| Profile::open(rank.comm, path, model, options);
+    let mut profile = options.profile.as_deref().map(open).transpose()?;
     let (job, keeping) = Job::check(rank, model, options, observe)?;
     let doubts = doubts::warnings(model, job.loss, options, job.schedule.steps);
     let warnings = job.held_out.iter().chain([&job.data]).flat_map(Dataset::warnings);
@@ -62,30 +69,23 @@ pub(super) fn run<B: Exchange>(
     let mut trainer = job.allocate(rank, &blueprint, resumed)?;
     let plan = job.plan.layers().to_vec();
     let start = Start { plan, resumed, ..start(rank, model, &job.data, &job.schedule)? };
+    profile.iter_mut().for_each(|it| it.describe(&start, options, job.recipe.batch));
+
+    let mut recording = Recording::new(rank.comm.size())?;
+    if profile.is_some() {
+        recording = recording.with_trace();
+    }
+    let fastest = job.adviser.fastest(model)?;
+    rank.timeline.labels =
+        labels::add(&mut recording, &blueprint, [&start.plan, fastest.layers()])?;
+    let meter = Meter::new(recording, rank.comm.size());
     let (job, trainer, progress) = (&job, &mut trainer, Progress::default());
-    let mut course = Course { job, options, rank, trainer, observe, keeping, progress };
+    let mut course =
+        Course { model, job, options, rank, trainer, observe, keeping, profile, meter, progress };
     course.resume()?;
     (course.observe)(Event::Start(&start))?;
-    let Progress { step, meter, evaluation, best, checkpoint, is_stopped } = course.run()?;
-
-    let rates = meter.rates(rank.comm)?;
-    let mut peak = [usage::peak_resident_bytes()];
-    rank.comm.all_reduce(&mut peak, Reduction::Max)?;
-    if let Some(path) = options.save.as_ref().filter(|_| !is_stopped) {
-        job.save(rank, trainer, path)?;
-    }
-    Ok(Summary {
-        steps: step,
-        samples_per_second: rates.samples_per_second,
-        sent_bytes_per_step: rates.sent_bytes_per_step,
-        peak_resident_bytes: peak[0],
-        evaluation,
-        plan: start.plan,
-        times: rates.times,
-        best,
-        checkpoint,
-        is_stopped,
-    })
+    let summary = course.run().and_then(|()| course.finish());
+    summary.inspect_err(|error| course.fail(error))
 }
 
 impl Job {
@@ -156,6 +156,7 @@ impl Job {
             Some(plans) => plans,
             None => planning::plans(rank, model, options, shape, observe)?,
         };
+        let adviser = plans.adviser.clone();
         let plan = need.choose(rank, plans, observe)?;
 
         let mut record = None;
@@ -168,7 +169,18 @@ impl Job {
                 warnings.iter().try_for_each(|warning| observe(Event::Warning(warning)))?;
             }
         }
-        let job = Self { loss, recipe, init, inherited, data, held_out, schedule, capacity, plan };
+        let job = Self {
+            loss,
+            recipe,
+            init,
+            inherited,
+            data,
+            held_out,
+            schedule,
+            capacity,
+            plan,
+            adviser,
+        };
         Ok((job, checkpoints.zip(record)))
     }
 

@@ -5,6 +5,7 @@ use crate::backend::Labels;
 use crate::data::Batch;
 use crate::nn::{Exchange, Network, Rank};
 use crate::ops::{Loss, Objective, Score};
+use crate::profile::Phase;
 
 pub(super) struct Scorer<B: Exchange> {
     loss: Loss,
@@ -70,7 +71,7 @@ impl<B: Exchange> Scorer<B> {
     pub fn combine(&mut self, rank: &mut Rank<'_, B>) -> Result<()> {
         rank.sum(B::view_mut(&mut self.tally, 0..2))?;
         rank.finish_exchange()?;
-        rank.backend.request(&mut self.outlet, B::view(&self.tally, 0..2))
+        rank.timed(Phase::Compute, |it| it.request(&mut self.outlet, B::view(&self.tally, 0..2)))
     }
 
     /// Waits for the oldest combined tally that has not been read.

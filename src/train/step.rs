@@ -1,6 +1,7 @@
 //! The training step, and evaluation.
 
 use super::Evaluation;
+use super::meter::Lap;
 use super::options::one_pass;
 use super::scorer::Scorer;
 use super::stop::Stop;
@@ -21,16 +22,19 @@ pub(super) struct Trainer<'a, B: Exchange> {
 }
 
 impl<B: Exchange> Trainer<'_, B> {
-    /// Queues one step, and returns the size of its global batch. It neither allocates nor waits for
-    /// the device. A rank whose share is empty does all the same, over no rows.
-    pub fn step(&mut self, rank: &mut Rank<'_, B>, step: u64, lr: f64) -> Result<usize> {
+    /// Queues one step. It neither allocates nor waits for the device. A rank whose share is empty
+    /// does all the same, over no rows.
+    pub fn step(&mut self, rank: &mut Rank<'_, B>, step: u64, lr: f64) -> Result<Lap> {
         let Self { network, learner, scorer, loader, parts, .. } = self;
         rank.timeline.begin_step(&mut rank.backend)?;
-        learner.begin_step(&mut rank.backend, step, lr)?;
-        scorer.reset(&mut rank.backend)?;
-        let mut samples = 0;
+        rank.timed(Phase::Data, |backend| {
+            learner.begin_step(backend, step, lr)?;
+            scorer.reset(backend)
+        })?;
+        let (mut samples, mut own_samples) = (0, 0);
         for part in 0..*parts {
             samples = rank.timed(Phase::Data, |backend| load(backend, loader, network, scorer))?;
+            own_samples += network.rows();
             network.forward(rank, Mode::Training)?;
             rank.timed(Phase::Compute, |backend| {
                 scorer.add(backend, network, samples, Some(learner.output_gradient(network)))
@@ -39,7 +43,7 @@ impl<B: Exchange> Trainer<'_, B> {
         }
         scorer.combine(rank)?;
         rank.timeline.end_step(&mut rank.backend)?;
-        Ok(samples)
+        Ok(Lap { step, samples, own_samples })
     }
 
     /// Every step's loss must have been read. None if the run was stopped meanwhile.

@@ -47,7 +47,7 @@ impl Terms {
         terms.add_sync(*sync);
         let files = [("--data", data), ("--eval", eval), ("--init", init), ("--save", save)];
         let more = [("--plan", plan), ("--save-best", save_best), ("--checkpoint", checkpoint)];
-        for (flag, path) in files.into_iter().chain(more) {
+        for (flag, path) in files.into_iter().chain(more).chain([("--profile", &options.profile)]) {
             terms.add(flag, if path.is_some() { "a path" } else { "none" });
         }
         let or_none = |count: Option<u64>| count.map_or("none".to_owned(), |it| it.to_string());

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Lines};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use proptest::prelude::Rng;
@@ -34,7 +34,7 @@ const TRAIN: &str =
     "train --model model.toml --data images.safetensors --batch 5 --plan plan.json --threads 1";
 const ENDLESS: &str = "--steps 1000000000 --checkpoint-every 1000000000 --checkpoint kept";
 
-fn place() -> Place {
+pub(super) fn place() -> Place {
     let place = Place::new();
     place.put("model.toml", MODEL);
     let plan = json!([{ "layer": "5", "sync": "shard" }, { "layer": "7", "sync": "dense" }]);
@@ -46,16 +46,19 @@ fn place() -> Place {
 }
 
 /// A run in a process group of its own, once it has started.
-struct Running {
+pub(super) struct Running {
     child: Child,
     start: Value,
     lines: Option<Lines<BufReader<ChildStdout>>>,
 }
 
 impl Running {
-    fn start(place: &Place, flags: &str) -> Self {
-        let mut command = place.command(&format!("{TRAIN} --json {flags}"));
-        command.stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+    pub fn start(place: &Place, flags: &str) -> Self {
+        Self::of(place.command(&format!("{TRAIN} {flags}")))
+    }
+
+    pub fn of(mut command: Command) -> Self {
+        command.arg("--json").stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
         let mut child = command.spawn().unwrap();
         let lines = Some(BufReader::new(child.stdout.take().unwrap()).lines());
         let mut run = Self { child, start: Value::Null, lines };
@@ -68,20 +71,20 @@ impl Running {
         serde_json::from_str(&self.lines.as_mut()?.next()?.unwrap()).ok()
     }
 
-    fn wait_for_step(&mut self, step: u64) {
+    pub fn wait_for_step(&mut self, step: u64) {
         while self.next().unwrap()["step"] != step {}
     }
 
-    fn pid(&self) -> Pid {
+    pub fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
     }
 
-    fn rank(&self, rank: usize) -> Pid {
+    pub fn rank(&self, rank: usize) -> Pid {
         Pid::from_raw(self.start["pids"][rank].as_i64().unwrap() as i32).unwrap()
     }
 
     /// The exit status, and the events that had not been read.
-    fn end(mut self) -> (Option<i32>, Vec<Value>) {
+    pub fn end(mut self) -> (Option<i32>, Vec<Value>) {
         let events = std::iter::from_fn(|| self.next()).collect();
         (self.child.wait().unwrap().code(), events)
     }

@@ -9,6 +9,7 @@ mod interruptions;
 mod memory;
 mod plan;
 mod plan_files;
+mod profiles;
 mod runs;
 
 use std::path::PathBuf;

@@ -10,7 +10,7 @@ use gradwire::nn::{Model, OptimizerKind, RateSchedule};
 use gradwire::train::{Device, Precision, PredictOptions, SyncMode, TrainOptions, fair_threads};
 use gradwire::{Error, ErrorKind, Result};
 
-use crate::launch::{self, Failure};
+use crate::launch::{self, Failure, Saves};
 
 /// Trains and runs neural networks across ranks, on tuned kernels.
 #[derive(Parser)]
@@ -65,7 +65,7 @@ pub struct Train {
     save_best: Option<PathBuf>,
     /// A folder for checkpoints: after each epoch, at the end, and at Ctrl-C or SIGTERM
     #[arg(long, value_name = "DIR")]
-    pub checkpoint: Option<PathBuf>,
+    checkpoint: Option<PathBuf>,
     /// The steps between checkpoints [default: an epoch]
     #[arg(long, value_name = "STEPS")]
     checkpoint_every: Option<u64>,
@@ -121,11 +121,18 @@ pub struct Train {
     /// Follow a plan that `gradwire plan --out` saved, and measure nothing
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
+    /// A folder for report.html, with the findings and plots, and trace.json, which Perfetto opens
+    #[arg(long, value_name = "DIR")]
+    profile: Option<PathBuf>,
     #[command(flatten)]
     pub group: Group,
 }
 
 impl Train {
+    pub fn saves(&self) -> Saves {
+        Saves { checkpoint: self.checkpoint.is_some(), profile: self.profile.is_some() }
+    }
+
     pub fn options(&self) -> TrainOptions {
         let mut options = TrainOptions::default();
         options.data.clone_from(&self.data);
@@ -136,6 +143,7 @@ impl Train {
         options.checkpoint.clone_from(&self.checkpoint);
         (options.checkpoint_every, options.resume) = (self.checkpoint_every, self.resume);
         options.plan.clone_from(&self.plan);
+        options.profile.clone_from(&self.profile);
         options.sync = self.sync.mode();
         options.threads = self.group.threads;
         (options.device, options.precision) = (self.group.device, self.group.dtype);

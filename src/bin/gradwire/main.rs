@@ -3,6 +3,7 @@
 mod args;
 mod bench;
 mod doctor;
+mod findings;
 mod launch;
 mod output;
 mod plan;
@@ -17,7 +18,7 @@ use gradwire::nn::Model;
 use gradwire::train::predict;
 
 use args::{Cli, Command};
-use launch::Failure;
+use launch::{Failure, Saves};
 use output::Output;
 use report::Reporter;
 
@@ -27,7 +28,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli.command,
         Err(mistake) => return output.usage(&mistake),
     };
-    let saves = matches!(&command, Command::Train(args) if args.checkpoint.is_some());
+    let saves = if let Command::Train(args) = &command { args.saves() } else { Saves::default() };
     let handled = launch::handle_signals(saves, move |failure| output.failure(failure));
     match handled.and_then(|()| run(command, output)) {
         Ok(()) => ExitCode::SUCCESS,

@@ -15,7 +15,7 @@ use indicatif::{
 use serde_json::{Value, json};
 
 use crate::output::{Output, note, printable};
-use crate::plan;
+use crate::{findings, plan};
 
 /// How often progress is written when standard error is a file or a pipe, which cannot hold a bar.
 const LOG_EVERY: Duration = Duration::from_secs(5);
@@ -191,21 +191,14 @@ impl Reporter {
         self.bar.finish_and_clear();
         let Summary { steps, samples_per_second: rate, sent_bytes_per_step: sent, times, .. } =
             *summary;
-        let phases = [
-            ("data", times.data),
-            ("compute", times.compute),
-            ("update", times.update),
-            ("communication", times.communication),
-            ("waiting", times.waiting),
-        ]
-        .map(|(name, time)| (name, milliseconds(time)));
         let peak_mib = summary.peak_resident_bytes.div_ceil(1 << 20);
         let plan =
             summary.plan.iter().map(|it| json!({ "layer": it.layer, "sync": it.sync.to_string() }));
         let mut line = json!({
             "event": "summary", "steps": steps, "samples_per_s": rate, "sent_bytes_per_step": sent,
-            "peak_rss_mib": peak_mib, "plan": Value::from_iter(plan), "time_ms": Value::from_iter(phases),
+            "peak_rss_mib": peak_mib, "plan": Value::from_iter(plan), "time_ms": findings::by_phase(times),
         });
+        findings::add_fields(&mut line, summary);
         if let Some(evaluation) = summary.evaluation {
             add_scores(&mut line["eval"], evaluation);
         }
@@ -213,7 +206,8 @@ impl Reporter {
         let mut text =
             vec![format!("{}, with at most {peak_mib} MiB in a rank", count(steps, "step"))];
         if self.taken > 0 {
-            let parts = phases.map(|(name, ms)| format!("{name} {ms:.2}")).join(", ");
+            let part = |(phase, time)| format!("{phase} {:.2}", milliseconds(time));
+            let parts = Vec::from_iter(times.by_phase().map(part)).join(", ");
             text.push(format!(
                 "loss {:.4} over the last steps, at {rate:.1} samples/s",
                 self.recent[0]
@@ -230,7 +224,19 @@ impl Reporter {
             text.push(format!("{} has step {}: {}", shown(path), best.step, scores(best)));
         }
         text.extend(options.save.as_deref().map(|path| format!("saved {}", shown(path))));
+        text.extend(findings::lines(summary, options));
         output.either(&line, &text.join("\n"))
+    }
+
+    /// A run that a signal stops has no summary, but it has its findings.
+    pub fn stopped(self, summary: &Summary, options: &TrainOptions) -> Result<()> {
+        let Some(output) = self.output.filter(|_| summary.analysis.steps > 0) else {
+            return Ok(());
+        };
+        self.bar.finish_and_clear();
+        let mut line = json!({ "event": "findings", "findings": findings::entries(summary) });
+        line["step"] = summary.steps.into();
+        output.either(&line, &findings::lines(summary, options).join("\n"))
     }
 
     pub fn predicted(self, prediction: &Prediction, path: &Path) -> Result<()> {

@@ -13,7 +13,7 @@ pub fn run(args: &Train, output: Output) -> Result<(), Failure> {
     args.group.launch(|comm| {
         let (model, mut options) = (args.group.model(&args.model)?, args.options());
         options.save.iter().chain(&options.save_best).try_for_each(|it| output::check_apart(it))?;
-        options.stop = options.checkpoint.as_ref().map(|_| signals::stop_flag());
+        options.stop = args.saves().any().then(signals::stop_flag);
         let mut reporter = Reporter::new(output, comm, options.precision);
         reporter.generated = options.data.is_none();
         let (may_stall, mut is_unread) = (options.stop.is_some() && comm.rank() == 0, false);
@@ -30,6 +30,10 @@ pub fn run(args: &Train, output: Output) -> Result<(), Failure> {
             reporter.event(event).or_else(|error| signals::is_stopping().then_some(()).ok_or(error))
         })?;
         if summary.is_stopped {
+            // The run's last words matter more, and nobody may be reading.
+            if !is_unread && may_stall && output::wait_for_room(signals::is_stopping) {
+                let _ = reporter.stopped(&summary, &options);
+            }
             stopped(comm, &summary)
         } else {
             reporter.trained(&summary, &options)

@@ -1,5 +1,6 @@
 //! Finding the plan for a run: from a file, or from the group's figures.
 
+mod adviser;
 mod cache;
 mod file;
 mod group;
@@ -9,6 +10,8 @@ mod stored;
 
 use std::path::Path;
 
+pub(super) use adviser::Adviser;
+pub use adviser::AnotherRank;
 pub use outlook::{Outlook, PlanOptions};
 pub(super) use stored::StoredPlan;
 
@@ -36,6 +39,7 @@ pub(super) struct Plans {
     /// Others, fastest first, down to the one that needs least memory. After a forced plan, those
     /// that `--sync` can name come first.
     pub leaner: Vec<Plan>,
+    pub adviser: Adviser,
 }
 
 /// Every rank calls this, and all get the same.
@@ -81,7 +85,9 @@ pub(super) fn plans<B: Exchange>(
         all.sort_by_cached_key(|plan| planner.forecast(plan, &figures).ok().map(|it| it.step));
     }
     all.extend(planner.leaner(&asked, &figures)?);
-    let mut plans = Plans { asked, is_forced, leaner: all };
+    let (ranks, sync, algorithm) = (comm.size(), options.sync, comm.algorithm());
+    let adviser = Adviser { figures, is_measured, ranks, shape, sync, algorithm };
+    let mut plans = Plans { asked, is_forced, leaner: all, adviser };
     if !is_measured {
         let layers =
             plans.leaner.iter_mut().chain([&mut plans.asked]).flat_map(|it| &mut it.layers);

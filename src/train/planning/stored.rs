@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::group::Group;
-use super::{Plans, StepShape, file, measure, planner};
+use super::{Adviser, Plans, StepShape, file, measure, planner};
 use crate::Result;
 use crate::comm::Algorithm;
 use crate::nn::{Exchange, Model, Rank};
@@ -67,6 +67,8 @@ impl StoredPlan {
         let mut leaner = planner.leaner(&asked, &figures)?;
         let layers = leaner.iter_mut().chain([&mut asked]).flat_map(|plan| &mut plan.layers);
         layers.for_each(|layer| layer.time = None);
-        Ok(Some(Plans { asked, is_forced: options.sync.is_some(), leaner }))
+        let (ranks, sync, algorithm) = (self.ranks, options.sync, comm.algorithm());
+        let adviser = Adviser { figures, is_measured: false, ranks, shape, sync, algorithm };
+        Ok(Some(Plans { asked, is_forced: sync.is_some(), leaner, adviser }))
     }
 }

@@ -11,7 +11,7 @@ mod supervisor;
 use gradwire::ErrorKind;
 use gradwire::comm::{self, Communicator, Launcher};
 
-pub use signals::handle_signals;
+pub use signals::{Saves, handle_signals};
 
 /// Holds a rank's number and its group's id, as `RANK:ID`.
 const RANK_VARIABLE: &str = "GRADWIRE_LAUNCHED_RANK";

@@ -1,5 +1,5 @@
 //! SIGINT and SIGTERM end the command with a message, and with status 130 and 143. A run that keeps
-//! checkpoints first gets to save one, unless a second signal comes.
+//! checkpoints or a profile first gets to save them, unless a second signal comes.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
@@ -26,8 +26,22 @@ const START_GRACE: Duration = Duration::from_millis(500);
 static STOP: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static STOP_SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
+/// What a command writes as it ends early.
+#[derive(Clone, Copy, Default)]
+pub struct Saves {
+    pub checkpoint: bool,
+    pub profile: bool,
+}
+
+impl Saves {
+    pub fn any(self) -> bool {
+        self.checkpoint || self.profile
+    }
+}
+
 #[derive(Default)]
 struct State {
+    saves: Saves,
     /// Whether the main thread has ranks to end first, and will return the failure itself.
     deferred: bool,
     /// Whether there is anything to save.
@@ -51,9 +65,11 @@ fn state() -> MutexGuard<'static, State> {
 /// lock that a thread holds while printing. A rank reports to its supervisor instead, and handles
 /// signals only if it saves.
 pub fn handle_signals(
-    saves: bool,
+    saves: Saves,
     report: impl FnOnce(&Failure) + Send + 'static,
 ) -> Result<(), Failure> {
+    state().saves = saves;
+    let saves = saves.any();
     if super::is_rank() && !saves {
         return Ok(());
     }
@@ -108,9 +124,14 @@ fn decisive(signals: &mut Signals, saves: bool) -> Option<i32> {
     }
     // On a thread, since nobody may be reading. A save that is soon over needs no notice.
     let speaks = !super::is_rank() && super::outside_rank().unwrap_or(0) == 0;
-    let notice = "saving a checkpoint first; a second signal ends the run without it";
-    let _notice = speaks.then(|| after(ECHO, move || note(notice)));
+    let what = if self::saves().checkpoint { "a checkpoint" } else { "the profile" };
+    let notice = format!("saving {what} first; a second signal ends the run without it");
+    let _notice = speaks.then(|| after(ECHO, move || note(&notice)));
     signals.forever().find(|_| time.elapsed() > ECHO)
+}
+
+pub(super) fn saves() -> Saves {
+    state().saves
 }
 
 /// Set by the first signal, in a command that saves.

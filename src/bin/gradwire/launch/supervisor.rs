@@ -17,6 +17,8 @@ const POLL: Duration = Duration::from_millis(10);
 const GRACE: Duration = Duration::from_millis(1500);
 /// How long they get after a crash. A signal to the whole group reaches this process within it.
 const CRASH_GRACE: Duration = Duration::from_millis(100);
+/// How long they get after either, if they have a profile to write once they learn of it.
+const PROFILE_GRACE: Duration = Duration::from_millis(3500);
 
 pub(super) fn run(size: usize) -> Result<(), Failure> {
     let id = UniqueId::generate()?;
@@ -43,10 +45,12 @@ pub(super) fn run(size: usize) -> Result<(), Failure> {
             failed_at.get_or_insert_with(Instant::now);
         }
         let crashed = any(|ending| matches!(ending, Ending::Crashed(_)));
+        let is_running = any(|ending| matches!(ending, Ending::Running));
         let over = match failed_at {
+            Some(time) if is_running && signals::saves().profile => time.elapsed() > PROFILE_GRACE,
             Some(time) if crashed => time.elapsed() > CRASH_GRACE,
             Some(time) if time.elapsed() > GRACE => true,
-            _ => !any(|ending| matches!(ending, Ending::Running)),
+            _ => !is_running,
         };
         if over || signals::arrived() {
             // All are killed before any is waited for, so that they free their memory together.
