@@ -61,6 +61,7 @@ class Run:
             finally:
                 if child.poll() is None:
                     os.killpg(child.pid, signal.SIGKILL)
+                    child.wait()
             file.seek(0)
             text = file.read().decode(errors="replace")
         with self.log.open("a") as log:

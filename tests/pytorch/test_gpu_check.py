@@ -145,3 +145,12 @@ def test_the_fused_update_is_set_beside_a_copy_even_with_no_peer(machine: Machin
     report = machine.check("update", status=1)
     assert "sees no GPU" in report
     assert "| 2 rows, 1024 to 65536 | f32 | 2 | 805 | 75% |" in report
+
+
+@pytest.mark.parametrize(("name", "status"), [("TERM", 143), ("HUP", 129)])
+def test_a_signal_also_ends_the_steps_command(machine: Machine, name: str, status: int) -> None:
+    pid = machine.folder / "pid"
+    script = f"echo $$ >{pid}; /bin/sleep 1; kill -{name} $PPID; exec /bin/sleep 60"
+    machine.put("benches", script)
+    machine.check("benches", status=status)
+    assert not Path("/proc", pid.read_text().strip()).exists()
