@@ -110,7 +110,9 @@ pub fn analyze(recording: &Recording) -> Analysis {
     let history = &recording.history;
     let stale = history.recent.len().saturating_sub(totals.steps as usize);
     let recent: Vec<_> = history.recent.iter().skip(stale).map(|point| point.mean).collect();
-    let evidence = Evidence { totals: &totals, mean, layers: &layers, unnamed, recent: &recent };
+    let audience = recording.audience;
+    let evidence =
+        Evidence { totals: &totals, mean, layers: &layers, unnamed, recent: &recent, audience };
 
     let of_rank = |sum| Digest::mean([sum], totals.steps as f64);
     let ranks = totals.ranks.iter().map(|rank| of_rank(&rank.sum));

@@ -63,6 +63,9 @@ pub(crate) struct Cost {
     pub small_calls: f64,
     /// Communication that foreground work hid.
     pub hidden: f64,
+    /// The part of its communication that copies weights, and their bytes.
+    pub replication: f64,
+    pub replicated: f64,
 }
 
 macro_rules! sums_by_phase {
@@ -151,7 +154,10 @@ pub(crate) fn digest(
                 }
                 let [exposed, hidden] = count(Span { start: met, ..*span }, cost);
                 cost.hidden += hidden;
-                if negated_bytes.unsigned_abs() <= SMALL_BYTES {
+                if span.is_replication {
+                    cost.replication += exposed;
+                    cost.replicated += span.bytes as f64;
+                } else if negated_bytes.unsigned_abs() <= SMALL_BYTES {
                     (cost.small, cost.small_calls) = (cost.small + exposed, cost.small_calls + 1.0);
                 }
             }

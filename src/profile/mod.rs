@@ -44,7 +44,7 @@ mod words;
 
 pub use analysis::{Analysis, LayerTimes, PhaseTimes, analyze};
 pub(crate) use digest::{Cost, Digest, Transfer, digest};
-pub use findings::{Cause, Finding};
+pub use findings::{Audience, Cause, Finding};
 pub use labels::{Label, Layer};
 pub(crate) use recording::FIRST_STEPS;
 pub use recording::Recording;

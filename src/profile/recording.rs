@@ -6,7 +6,7 @@ use super::history::{History, Point};
 use super::labels::{Subjects, row};
 use super::totals::Totals;
 use super::trace::Trace;
-use super::{Cost, Digest, Label, Layer, RankStep, Slice, Transfer, digest};
+use super::{Audience, Cost, Digest, Label, Layer, RankStep, Slice, Transfer, digest};
 use crate::Result;
 use crate::error::ensure;
 use crate::plan::MAX_RANKS;
@@ -24,6 +24,7 @@ pub struct Recording {
     pub(super) steps: u64,
     pub(super) history: History,
     trace: Option<Trace>,
+    pub(super) audience: Audience,
 }
 
 impl Recording {
@@ -35,7 +36,8 @@ impl Recording {
         );
         let subjects = Subjects::default();
         let totals = vec![Totals::new(ranks, subjects.rows()); FIRST_STEPS + 1];
-        Ok(Self { subjects, totals, steps: 0, history: History::new(), trace: None })
+        let (history, audience) = (History::new(), Audience::default());
+        Ok(Self { subjects, totals, steps: 0, history, trace: None, audience })
     }
 
     /// The same, but it keeps the spans of later steps for [`Self::write_trace`]: about 20,000 of the
@@ -43,6 +45,12 @@ impl Recording {
     #[must_use]
     pub fn with_trace(self) -> Self {
         Self { trace: Some(self.trace.unwrap_or_default()), ..self }
+    }
+
+    /// The same, with findings whose cures are worded for these readers.
+    #[must_use]
+    pub fn with_audience(self, audience: Audience) -> Self {
+        Self { audience, ..self }
     }
 
     /// Adds a layer for spans to name. Layers are reported in the order that they were added.

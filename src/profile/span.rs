@@ -57,13 +57,27 @@ pub struct Span {
     pub(super) label: Option<Label>,
     pub(super) bytes: u64,
     pub(super) is_background: bool,
+    pub(super) is_replication: bool,
 }
 
 impl Span {
     /// A span of no particular layer, which sends nothing.
     pub fn new(phase: Phase, during: Range<Duration>) -> Self {
         let (start, end) = (nanoseconds(during.start), nanoseconds(during.end));
-        Self { phase, start, end, label: None, bytes: 0, is_background: false }
+        Self {
+            phase,
+            start,
+            end,
+            label: None,
+            bytes: 0,
+            is_background: false,
+            is_replication: false,
+        }
+    }
+
+    /// Communication that copies weights to other devices, where replicas do not stay between steps.
+    pub fn replication(during: Range<Duration>) -> Self {
+        Self { is_replication: true, ..Self::new(Phase::Communication, during) }
     }
 
     /// The same, for a layer or a bucket.

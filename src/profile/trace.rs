@@ -43,7 +43,7 @@ impl Slice {
     }
 
     pub fn of_span((index, number, rank): Place, span: Span) -> Self {
-        let Span { phase, start, end, label, bytes, is_background } = span;
+        let Span { phase, start, end, label, bytes, is_background, .. } = span;
         let (row, track) = (row(label) as u32, 1 + u8::from(is_background));
         Self { index, number, start, end, bytes, row, rank: rank as u16, track, phase: phase as u8 }
     }

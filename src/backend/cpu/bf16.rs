@@ -7,7 +7,7 @@ use crate::ops::{
     Activation, Conv2d, Factors, Gemm, Gradients, Linear, LinearUpdate, Objective, Parameters,
     Saved, Score, Targets, Trainable,
 };
-use crate::tensor::bf16;
+use crate::tensor::{Float, bf16};
 
 /// The same calls for activations and gradients in `bf16`, with the same workspaces.
 ///
@@ -153,9 +153,9 @@ impl Cpu<'_> {
     }
 }
 
-impl<'a> From<(&'a [bf16], Parameters<&'a [f32]>, &'a [bf16])> for Saved<&'a [bf16], &'a [f32]> {
-    /// A forward call's arguments in `bf16`, in their order.
-    fn from((x, parameters, y): (&'a [bf16], Parameters<&'a [f32]>, &'a [bf16])) -> Self {
+impl<'a, T: Float> From<(&'a [T], Parameters<&'a [f32]>, &'a [T])> for Saved<&'a [T], &'a [f32]> {
+    /// A forward call's arguments in any type, in their order.
+    fn from((x, parameters, y): (&'a [T], Parameters<&'a [f32]>, &'a [T])) -> Self {
         Self { x, parameters, y }
     }
 }

@@ -1,6 +1,6 @@
 //! Time that goes to moving bytes.
 
-use super::{Cause, Evidence, Finding};
+use super::{Audience, Cause, Evidence, Finding};
 use crate::plan::SyncMode;
 use crate::profile::history::quantile;
 use crate::profile::words::{self, percent};
@@ -9,14 +9,12 @@ use crate::profile::{Cost, Layer, Phase};
 /// A hair under 5%, so that rounding cannot decide about exactly that.
 const LEAST_SHARE: f64 = 0.05 - 1e-9;
 
-const LARGER_BATCH: &str = "A larger --batch would spread that over more samples, and --accumulate \
-                            would keep its memory the same.";
-
 /// Each layer that takes the least share by itself has a finding, and so have all small collectives
 /// together. Where only the sum reaches it, the larger part speaks for it.
 pub(super) fn find(evidence: &Evidence<'_>, step: f64) -> Vec<Finding> {
     let least = LEAST_SHARE * evidence.mean.whole;
-    let all = evidence.mean[Phase::Communication];
+    let replication: f64 = evidence.costs().map(|cost| cost.replication).sum();
+    let all = evidence.mean[Phase::Communication] - replication;
     // A rank that stalls inside a collective lengthens it for all, but only in some steps.
     let usual = quantile(evidence.recent.iter().map(|step| step[Phase::Communication]), 0.5);
     if all < least || usual < least / 2.0 {
@@ -24,7 +22,8 @@ pub(super) fn find(evidence: &Evidence<'_>, step: f64) -> Vec<Finding> {
     }
     let small: f64 = evidence.costs().map(|cost| cost.small).sum();
     let heavy = || evidence.layers.iter().filter(|(_, cost)| large(cost) >= least);
-    let mut findings: Vec<_> = heavy().map(|(layer, cost)| of_layer(layer, cost, step)).collect();
+    let mut findings: Vec<_> =
+        heavy().map(|(layer, cost)| of_layer(layer, cost, step, evidence.audience)).collect();
     let rest = all - small - heavy().map(|(_, cost)| large(cost)).sum::<f64>();
     let is_untold = findings.is_empty() && small < least && rest < least;
     if small >= least || is_untold && small >= rest {
@@ -42,28 +41,28 @@ fn called(name: &str) -> String {
     if is_position { format!("Layer {name}") } else { name.to_owned() }
 }
 
-/// The seconds of its large collectives.
+/// The seconds of its large collectives. Replication has a finding of its own.
 fn large(cost: &Cost) -> f64 {
-    cost[Phase::Communication] - cost.small
+    cost[Phase::Communication] - cost.small - cost.replication
 }
 
-fn of_layer(layer: &Layer, cost: &Cost, step: f64) -> Finding {
-    let (share, sent) = (large(cost) / step, words::bytes(cost.sent));
+fn of_layer(layer: &Layer, cost: &Cost, step: f64, audience: Audience) -> Finding {
+    let (share, sent) = (large(cost) / step, words::bytes(cost.sent - cost.replicated));
     let fact = format!(
         "{} sends {sent} a step, which takes {} of it.",
         called(&layer.name),
         percent(share)
     );
     let cause = Cause::Communication { layer: Some(layer.name.clone()), is_latency_bound: false };
-    Finding { cause, share, message: format!("{fact} {}", cure(layer, cost)) }
+    Finding { cause, share, message: format!("{fact} {}", cure(layer, cost, audience)) }
 }
 
-fn cure(layer: &Layer, cost: &Cost) -> String {
+fn cure(layer: &Layer, cost: &Cost, audience: Audience) -> String {
     match layer.cheaper {
         Some((sync, bytes)) if sync != layer.sync && (bytes as f64) < cost.sent => {
-            format!("--sync {sync} would send {}.", words::bytes(bytes as f64))
+            format!("{} would send {}.", audience.sync(sync), words::bytes(bytes as f64))
         }
-        _ if layer.sync == SyncMode::Dense => LARGER_BATCH.to_owned(),
+        _ if layer.sync == SyncMode::Dense => audience.larger_batch().to_owned(),
         _ => format!(
             "Under {} that grows with the batch, so it takes a faster link, fewer ranks or a \
              narrower layer.",
@@ -75,12 +74,13 @@ fn cure(layer: &Layer, cost: &Cost) -> String {
 /// Those whose large collectives each take less than `least`, and together take `seconds`.
 fn of_many_layers(evidence: &Evidence<'_>, least: f64, seconds: f64, step: f64) -> Finding {
     let light = || evidence.layers.iter().filter(|(_, cost)| (1e-12..least).contains(&large(cost)));
-    let sent = light().map(|(_, cost)| cost.sent).sum::<f64>() + evidence.unnamed.sent;
+    let costs = light().map(|(_, cost)| cost).chain([&evidence.unnamed]);
+    let (sent, audience) = (costs.map(|it| it.sent - it.replicated).sum(), evidence.audience);
     let (share, top) = (seconds / step, light().max_by(|a, b| large(&a.1).total_cmp(&large(&b.1))));
     let (sent, taken) = (words::bytes(sent), percent(share));
     let message = match top {
         Some((layer, cost)) if light().count() == 1 && large(cost) >= seconds / 2.0 => {
-            return of_layer(layer, cost, step);
+            return of_layer(layer, cost, step, audience);
         }
         Some((layer, cost)) => format!(
             "{} layers send {sent} a step between them, which takes {taken} of it. {} takes most, \
@@ -88,10 +88,13 @@ fn of_many_layers(evidence: &Evidence<'_>, least: f64, seconds: f64, step: f64) 
             light().count(),
             called(&layer.name),
             words::bytes(cost.sent),
-            cure(layer, cost)
+            cure(layer, cost, audience)
         ),
         None => {
-            format!("Collectives send {sent} a step, which takes {taken} of it. {LARGER_BATCH}")
+            format!(
+                "Collectives send {sent} a step, which takes {taken} of it. {}",
+                audience.larger_batch()
+            )
         }
     };
     let layer = top.map(|(layer, _)| layer.name.clone());
@@ -111,9 +114,10 @@ fn of_small_calls(evidence: &Evidence<'_>, seconds: f64, step: f64) -> Finding {
         layer.as_ref().map(|name| format!(" {} takes most.", called(name))).unwrap_or_default();
     let message = format!(
         "{subject} {} of it. At {} a call, that is bound by latency and not by bytes.{most} A \
-         larger --batch would put more work between the calls, and so would fewer ranks.",
+         larger {} would put more work between the calls, and so would fewer ranks.",
         percent(share),
-        words::time(seconds / calls)
+        words::time(seconds / calls),
+        evidence.audience.batch()
     );
     Finding { cause: Cause::Communication { layer, is_latency_bound: true }, share, message }
 }

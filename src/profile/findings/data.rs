@@ -18,10 +18,10 @@ pub(super) fn find(evidence: &Evidence<'_>, step: f64) -> Option<Finding> {
     let message = format!(
         "Loading holds the step back: the model waits {} for data, which is {} of the step. If \
          images are larger than the model's input, shrink them once, before training. Otherwise try \
-         a local disk, less augmentation, or more threads that load: --threads beside a GPU, and \
-         one for each rank on a CPU.",
+         a local disk, less augmentation, or {}.",
         time(seconds),
-        percent(share)
+        percent(share),
+        evidence.audience.more_loaders()
     );
     Some(Finding { cause: Cause::Data, share, message })
 }

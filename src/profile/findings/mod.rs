@@ -1,10 +1,13 @@
 //! Each way in which a run can be slow: how it is told, and its cure.
 
+mod audience;
 mod communication;
 mod data;
+mod replication;
 mod spike;
 mod straggler;
 
+pub use self::audience::Audience;
 use super::history::History;
 use super::totals::Totals;
 use super::{Cost, Digest, Layer, Phase};
@@ -51,16 +54,23 @@ pub enum Cause {
         /// What grows in those. None if it is time that no span covers.
         phase: Option<Phase>,
     },
+    /// Weights are copied to other devices again in every step.
+    #[non_exhaustive]
+    Replication {
+        /// What those copies send in a step.
+        bytes: u64,
+    },
 }
 
 impl Cause {
-    /// As JSON spells it: `communication`, `straggler`, `data` or `periodic_spike`.
+    /// As JSON spells it: `communication`, `straggler`, `data`, `periodic_spike` or `replication`.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Communication { .. } => "communication",
             Self::Straggler { .. } => "straggler",
             Self::Data => "data",
             Self::PeriodicSpike { .. } => "periodic_spike",
+            Self::Replication { .. } => "replication",
         }
     }
 }
@@ -75,6 +85,7 @@ pub(super) struct Evidence<'a> {
     pub unnamed: Cost,
     /// The latest steps, each as the mean over ranks.
     pub recent: &'a [Digest],
+    pub audience: Audience,
 }
 
 impl Evidence<'_> {
@@ -101,7 +112,8 @@ pub(super) fn all(evidence: &Evidence<'_>, history: &History) -> Vec<Finding> {
     findings.extend(straggler::find(evidence, step, data.is_some()));
     findings.extend(data);
     findings.extend(spike::find(evidence, step));
-    findings.extend(saving.and_then(|saving| saving.finding(step)));
+    findings.extend(saving.and_then(|saving| saving.finding(step, evidence.audience)));
+    findings.extend(replication::find(evidence, step));
     findings.sort_by(|a, b| b.share.total_cmp(&a.share));
     findings
 }

@@ -4,7 +4,7 @@
 //! nearly all steps at one place in it are slow, and they account for most of all slowness. Noise
 //! has slow steps too, but they keep no place.
 
-use super::{Cause, Evidence, Finding};
+use super::{Audience, Cause, Evidence, Finding};
 use crate::profile::history::{History, quantile};
 use crate::profile::words::{ordinal, percent, time};
 use crate::profile::{Digest, Phase};
@@ -130,7 +130,7 @@ impl Saving {
         (count(period) >= 2 && 2 * covered >= steps).then_some(Self { period, seconds, per_step })
     }
 
-    pub fn finding(self, step: f64) -> Option<Finding> {
+    pub fn finding(self, step: f64, audience: Audience) -> Option<Finding> {
         let Self { period, seconds, per_step } = self;
         let share = Some(per_step / step).filter(|&share| share >= LEAST_SHARE)?;
         let which = if period == 1 { String::new() } else { format!("{} ", ordinal(period)) };
@@ -139,10 +139,10 @@ impl Saving {
         let unit = 10f64.powf((enough.log10().floor() - 1.0).max(0.0));
         let message = format!(
             "Every {which}step ends with a save of {}, which takes {} of the time. Save to a faster \
-             disk, or less often: for checkpoints, --checkpoint-every {:.0}.",
+             disk, or less often: for checkpoints, {}.",
             time(seconds),
             percent(share),
-            (enough / unit).ceil() * unit
+            audience.checkpoint_every((enough / unit).ceil() * unit)
         );
         Some(Finding {
             cause: Cause::PeriodicSpike { period, phase: Some(Phase::Save) },

@@ -45,10 +45,11 @@ pub(super) fn find(evidence: &Evidence<'_>, step: f64, is_starved: bool) -> Opti
     let who = rank.map_or("The slow rank varies".to_owned(), |rank| format!("Rank {rank} is late"));
     let why = match phase {
         _ if is_uneven => format!(
-            "Ranks have from {} to {} samples a step. Choose a --batch that {} ranks share evenly, \
+            "Ranks have from {} to {} samples a step. Choose a {} that {} ranks share evenly, \
              in each part if it is accumulated.",
             count(fewest),
             count(most),
+            evidence.audience.batch(),
             ranks.len()
         ),
         Some(Phase::Data) => {
@@ -61,11 +62,13 @@ pub(super) fn find(evidence: &Evidence<'_>, step: f64, is_starved: bool) -> Opti
             .to_owned(),
         Some(phase) if rank.is_some() => format!(
             "It loses the time in {phase}. Look for another program on its cores or GPU, a CPU \
-             quota, or a slower or throttled device."
+             quota, or a slower or throttled device.{}",
+            evidence.audience.equal_lengths()
         ),
         Some(phase) => format!(
             "It loses the time in {phase}. Give the ranks equal work, such as batches of equal \
-             length, and cores or GPUs that nothing else uses."
+             length, and cores or GPUs that nothing else uses.{}",
+            evidence.audience.equal_lengths()
         ),
     };
     let message =
