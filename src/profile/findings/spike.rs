@@ -20,6 +20,9 @@ const LEAST_EXPLAINED: f64 = 0.6;
 /// Three, four or five slow steps are evenly spaced by chance too often, unless the largest rise is
 /// also within this factor of the smallest.
 const ALIKE: [f64; 3] = [1.2, 1.5, 2.0];
+/// Their smallest rise must also be this many times that of any step that is not slow. Otherwise they
+/// are only the top of a wide spread.
+const CLEARANCE: f64 = 1.5;
 
 /// Steps `first`, `first + period` and so on.
 #[derive(Clone, Copy)]
@@ -82,6 +85,8 @@ fn comb(times: &[f64]) -> Option<Comb> {
     let rise = |time: &f64| if time - usual > least { time - usual } else { 0.0 };
     let rises: Vec<_> = times.iter().map(rise).collect();
     let slow: Vec<_> = rises.iter().copied().filter(|&rise| rise > 0.0).collect();
+    let others = times.iter().map(|time| time - usual).filter(|&rise| rise <= least);
+    let clear = CLEARANCE * others.fold(0.0, f64::max);
 
     let explained = |Comb { period, first }| {
         let teeth = rises[first..].iter().copied().step_by(period);
@@ -91,7 +96,7 @@ fn comb(times: &[f64]) -> Option<Comb> {
             return None;
         }
         let [least, middle, most] = [0.0, 0.5, 1.0].map(|at| quantile(hits.clone(), at));
-        let is_alike = ALIKE.get(count - 3).is_none_or(|ratio| most <= ratio * least);
+        let is_alike = ALIKE.get(count - 3).is_none_or(|ratio| most <= ratio * least && least >= clear);
         let is_sure = match count {
             3 => all == 3 && slow.len() == 3 && least >= usual,
             4 => all == 4,

@@ -181,3 +181,34 @@ fn findings_come_largest_first_and_share_the_step_with_recurring_saves() {
         assert_near(finding.share, share);
     }
 }
+
+#[test]
+fn weights_that_are_sent_again_are_replication_and_not_communication() {
+    let mut run = Run::new(1);
+    let finding = only(run.steps(8, |_, step| {
+        let start = step.clocks[0];
+        step.spans[0].push(Span::replication(ms(start)..ms(start + 30.0)).sending(555_620_612));
+        step.idle(&[30.0]).work(Phase::Compute, &[70.0]);
+    }));
+    assert_eq!(finding.cause, Cause::Replication { bytes: 555_620_612 });
+    assert_near(finding.share, 0.3);
+    assert!(finding.message.starts_with("556 MB of weights are sent"), "{}", finding.message);
+}
+
+#[test]
+fn cures_for_pytorch_name_no_flag() {
+    let mut run = Run::new(2);
+    run.recording = run.recording.with_audience(crate::profile::Audience::PyTorch);
+    let layers = [run.layer("dense"), run.layer("norm")];
+    let wide = run.recording.add_layer(Layer::new("wide").with_cheaper(SyncMode::Factors, 500_000));
+    let analysis = run.steps(12, |_, step| {
+        step.work(Phase::Data, &[20.0, 20.0]).work(Phase::Compute, &[10.0, 90.0]);
+        step.collective(Some(wide), 1 << 29, 15.0).collective(layers[0], 1 << 29, 15.0);
+        step.collective(layers[1], 8, 15.0).save = 15.0;
+    });
+    let messages: Vec<_> = analysis.findings.iter().map(|it| it.message.as_str()).collect();
+    for cure in ["gw.DistributedDataParallel", "no_sync", "num_workers", "batch_sampler", "torch.save"] {
+        assert!(messages.iter().any(|it| it.contains(cure)), "{cure}: {messages:#?}");
+    }
+    assert!(!messages.concat().contains("--"), "{messages:#?}");
+}

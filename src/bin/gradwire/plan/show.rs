@@ -169,7 +169,7 @@ fn verdict(outlook: &Outlook) -> String {
     let cause = if idle >= waiting.max(slowed) {
         let what = if share > even { "each part that --accumulate cuts" } else { "it" };
         format!("a batch of {batch} leaves ranks idle; make {what} a multiple of {ranks}")
-    } else if waiting >= slowed {
+    } else if waiting >= slowed || link >= step / 2.0 {
         let most = plan.layers().iter().max_by_key(|layer| layer.bytes).map_or("", |it| &it.layer);
         format!(
             "the link takes {:.0}% of a step, and layer {most:?} sends most; use a faster link or a \

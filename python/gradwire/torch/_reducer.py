@@ -1,0 +1,226 @@
+"""Averaging a module's gradients over the ranks, in and after its backward pass."""
+
+import weakref
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+
+from .. import _abi
+from .._library import Error
+from ._backend import is_ours
+from ._buckets import Bucket, grouped
+from ._route import ROUTES, Route
+from ._rows import (
+    Form,
+    State,
+    are_factors,
+    are_sparse,
+    exchange_factors,
+    exchange_sparse,
+    state_of,
+)
+from ._timeline import span
+
+# Shared memory has next to no latency, and a gradient that is reduced alone is not copied.
+SHARED_MEMORY_CAP = 1 << 18
+# A layer goes to a bucket after so many dense exchanges in a row.
+PATIENCE = 3
+# Layers in buckets are looked at again once in so many exchanges, since looking stalls a GPU.
+REVIEW_PERIOD = 16
+
+
+class Reducer:
+    """Every choice that shapes a collective is made from what all ranks have told each other."""
+
+    def __init__(
+        self, routes: list[Route], group: dist.ProcessGroup, cap: int, *, may_overlap: bool
+    ) -> None:
+        self.routes, self._group = routes, group
+        self._device = routes[0].parameter.device
+        self._averages = is_ours(group, self._device)
+        # There the all-reduce is work for the same cores, so nothing would hide it.
+        is_shared_memory = self._averages and self._device.type == "cpu"
+        self._overlaps = may_overlap and not is_shared_memory
+        self._cap = min(cap, SHARED_MEMORY_CAP) if is_shared_memory else cap
+        self._hooks: dict[int, RemovableHandle] = {}
+        self._trained: list[Route] = []
+        self._buckets: list[Bucket] = []
+        self._bucket_of: dict[int, int] = {}
+        # The ids of parameters that have had a gradient since the last exchange.
+        self._used: set[int] = set()
+        self._exchanges = 0
+        self._is_armed = self._stays_armed = self._is_queued = False
+        self._reset()
+        ROUTES.update({id(route.parameter): route for route in routes})
+        weakref.finalize(self, _remove, self._hooks)
+
+    def before_forward(self) -> None:
+        if torch._C._current_graph_task_id() != -1:
+            return
+        # A backward pass that raised has left these.
+        if self._is_queued:
+            self._reset()
+        trained = [route for route in self.routes if route.parameter.requires_grad]
+        # A network that is frozen whole, as a GAN's is for the other's step, keeps its buckets.
+        if trained and trained != self._trained:
+            self._trained = trained
+            self._lay_out()
+
+    def after_forward(self, outputs: list[Tensor], *, syncs: bool) -> None:
+        """Arms the next backward pass, and any later one that comes through these outputs."""
+        if not any(route.parameter.requires_grad for route in self._trained):
+            return
+        outputs = [output for output in outputs if output.grad_fn is not None]
+        self._is_armed, self._stays_armed = syncs, syncs and not outputs
+        for output in outputs if syncs else []:
+            output.register_hook(_weakly(self._on_output))  # type: ignore[no-untyped-call]
+
+    def _lay_out(self) -> None:
+        for route in self._trained:
+            if id(route.parameter) not in self._hooks:
+                hook = route.parameter.register_post_accumulate_grad_hook(
+                    _weakly(self._on_gradient)
+                )  # type: ignore[no-untyped-call]
+                self._hooks[id(route.parameter)] = hook
+        # Gradients come in about the reverse of the parameters' order.
+        dense = [route.parameter for route in reversed(self._trained) if not route.is_late]
+        self._buckets = [self._bucket(members) for members in grouped(dense, self._cap)]
+        self._bucket_of = {id(p): at for at, it in enumerate(self._buckets) for p in it.parameters}
+        self._reset()
+
+    def _bucket(self, parameters: list[Tensor]) -> Bucket:
+        return Bucket(parameters, self._group, averages=self._averages)
+
+    def _reset(self) -> None:
+        self._is_queued, self._started = False, 0
+        self._awaited = [set(map(id, bucket.parameters)) for bucket in self._buckets]
+
+    def _on_output(self, _: Tensor) -> None:
+        # It is not, under torch.autograd.grad or backward(inputs=...), which may accumulate nothing.
+        self._is_armed = True
+        if torch.autograd._is_checkpoint_valid():  # type: ignore[no-untyped-call]
+            self._queue()
+
+    def _queue(self) -> None:
+        if not self._is_queued:
+            self._is_queued = True
+            torch.autograd.Variable._execution_engine.queue_callback(self._finish)
+
+    def _on_gradient(self, parameter: Tensor) -> None:
+        self._used.add(id(parameter))
+        if not self._is_armed:
+            return
+        self._queue()
+        at = self._bucket_of.get(id(parameter))
+        if at is None or not self._overlaps:
+            return
+        if at < self._started:
+            raise Error(
+                f"layer {ROUTES[id(parameter)].layer} got a second gradient in one backward pass, as "
+                "under reentrant checkpointing; pass use_reentrant=False to checkpoint, or "
+                "static_graph=True to the wrapper"
+            )
+        self._awaited[at].discard(id(parameter))
+        with torch.no_grad():
+            while self._started < len(self._buckets) and not self._awaited[self._started]:
+                self._start_next()
+
+    def _start_next(self) -> None:
+        self._buckets[self._started].start(is_async=True)
+        self._started += 1
+
+    @torch.no_grad()
+    def _finish(self) -> None:
+        try:
+            with torch.autocast(self._device.type, enabled=False):
+                self._exchange()
+        finally:
+            self._is_armed = self._stays_armed
+            self._used.clear()
+            self._reset()
+            for route in self._trained:
+                route.rows = 0
+
+    def _exchange(self) -> None:
+        # Other ranks may have started buckets that wait here for an unused parameter.
+        while self._overlaps and self._started < len(self._buckets):
+            self._start_next()
+        self._exchanges += 1
+        is_review = self._exchanges % REVIEW_PERIOD == 0
+        states = self._share_states(is_needed=is_review or not self._overlaps)
+        unused = {id(it.parameter) for it, its in states if not any(one.is_used for one in its)}
+        for bucket in self._buckets:
+            if not self._overlaps:
+                if unused.issuperset(map(id, bucket.parameters)):
+                    continue
+                bucket.start(is_async=False)
+            bucket.finish(unused)
+        were_late = [route.is_late for route in self._trained]
+        for route, its in states:
+            if id(route.parameter) in unused:
+                continue
+            if route.is_late:
+                self._exchange_late(route, its)
+            elif route.limit:
+                route.last_rows = sum(state.rows for state in its)
+                is_few = 0 < 2 * route.last_rows <= route.limit and not route.was_used_outside
+                route.is_late, route.dense_streak = is_review and is_few, 0
+        if were_late != [route.is_late for route in self._trained]:
+            self._lay_out()
+
+    def _share_states(self, *, is_needed: bool) -> list[tuple[Route, list[State]]]:
+        """Each route's state on each rank, or nothing if this rank has no use for them."""
+        is_used = [id(route.parameter) in self._used for route in self._trained]
+        own = [
+            state_of(route, is_used=used) if route.is_late else State(used, Form.DENSE, route.rows)
+            for route, used in zip(self._trained, is_used, strict=True)
+        ]
+        is_gpu, ranks = self._device.type == "cuda", self._group.size()
+        sent = torch.tensor(own, dtype=torch.int64, device="cpu", pin_memory=is_gpu)
+        sent = sent.to(self._device, non_blocking=True)
+        table = sent.new_empty(ranks * len(own), len(State._fields))
+        with span(_abi.PHASE_COMMUNICATION, sent=sent.nbytes * (ranks - 1)):
+            dist.all_gather_single(table, sent, group=self._group)
+        if not is_needed and all(is_used) and not any(route.is_late for route in self._trained):
+            return []
+        by_route = table.view(ranks, len(own), -1).transpose(0, 1).tolist()
+        pairs = zip(self._trained, by_route, strict=True)
+        return [(route, list(map(State._make, its))) for route, its in pairs]
+
+    def _exchange_late(self, route: Route, states: list[State]) -> None:
+        if route.is_sparse and are_sparse(states):
+            exchange_sparse(route, states, self._group)
+            return
+        is_first, rows = route.last_rows is None, sum(state.rows for state in states)
+        route.last_rows = rows = rows + max(state.shared_rows for state in states)
+        route.was_factored = are_factors(states) and rows <= route.limit
+        is_any_dense = any(state.form == Form.DENSE for state in states)
+        route.was_used_outside = is_any_dense and rows <= route.limit
+        route.dense_streak = 0 if route.was_factored else route.dense_streak + 1
+        if route.was_factored:
+            exchange_factors(route, states, self._group)
+            return
+        bucket = self._bucket([route.parameter])
+        bucket.start(is_async=False)
+        bucket.finish(set())
+        route.is_late = route.is_sparse or not (is_first or route.dense_streak >= PATIENCE)
+
+
+def _weakly(method: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
+    """A hook that does not keep its reducer alive."""
+    reference = weakref.WeakMethod(method)
+
+    @torch.utils.hooks.unserializable_hook
+    def hook(tensor: Tensor) -> None:
+        if alive := reference():
+            alive(tensor)
+
+    return hook  # type: ignore[no-any-return]
+
+
+def _remove(hooks: dict[int, RemovableHandle]) -> None:
+    for hook in hooks.values():
+        hook.remove()
