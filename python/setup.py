@@ -1,7 +1,7 @@
 """Builds the C library with cargo, and puts it in the package. Nothing links to Python or PyTorch.
 
-GRADWIRE_FEATURES names the features, such as "cuda,mpi", or "" for none. Without it, the library has
-CUDA if there is a toolkit.
+GRADWIRE_FEATURES names the features, such as "cuda,mpi", or "" for none. Without it, the library
+has CUDA if there is a toolkit.
 """
 
 import json

@@ -114,9 +114,7 @@ def main() -> None:
         parser.error("this processor has no AVX-512 BF16, so there is no bf16 baseline")
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
-        start_processes(  # type: ignore[no-untyped-call]
-            run, (args, f"{folder}/store"), args.ranks, start_method="fork"
-        )
+        start_processes(run, (args, f"{folder}/store"), args.ranks, start_method="fork")
 
 
 if __name__ == "__main__":

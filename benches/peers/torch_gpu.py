@@ -81,10 +81,7 @@ def step(device: str, dtype: torch.dtype, arguments: str) -> Job:
 
 def event_times(job: Job, runs: int) -> list[float]:
     """Queues the runs back to back, with an event between each two."""
-    events = [
-        torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
-        for _ in range(runs + 1)
-    ]
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(runs + 1)]
     events[0].record()
     for event in events[1:]:
         job()
@@ -106,7 +103,7 @@ def median_ms(job: Job) -> float:
 def gpu_times(make: Callable[[], Job], libraries: list[str]) -> dict[str, float]:
     """The median under each setting. A graph cannot be captured on the default stream."""
     times = {}
-    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         job = make()
         for library in libraries:

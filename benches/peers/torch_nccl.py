@@ -27,7 +27,7 @@ EAGER_CALLS, CALLS_IN_GRAPH, REPLAYS = 101, 20, 9
 
 def gpu_times(job: Callable[[], object]) -> dict[str, float]:
     """A graph cannot be captured on the default stream."""
-    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         event_times(job, CALLS_IN_GRAPH)
         eager = statistics.median(event_times(job, EAGER_CALLS))
@@ -94,7 +94,7 @@ def main() -> None:
     if args.device == "cuda":
         if (count := torch.cuda.device_count()) < args.ranks:
             parser.error(f"PyTorch {torch.__version__} sees {count} GPUs, and needs {args.ranks}")
-        version = torch.cuda.nccl.version()  # type: ignore[no-untyped-call]
+        version = torch.cuda.nccl.version()
         algorithms, library = ALGORITHMS, f"NCCL {'.'.join(map(str, version))}"
     results = [measure(args, algorithm) for algorithm in algorithms]
     for size, *parts in zip(args.sizes, *results, strict=True):

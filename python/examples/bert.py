@@ -61,7 +61,7 @@ def step(_: int, batch: tuple[list[str], list[int]]) -> Tensor:
     optimizer.zero_grad()
     labels = torch.tensor(batch[1], dtype=torch.float32, device=run.device)
     loss = F.binary_cross_entropy_with_logits(model(**tokens), labels)
-    loss.backward()  # type: ignore[no-untyped-call]
+    loss.backward()
     optimizer.step()
     return loss
 

@@ -35,7 +35,7 @@ parser.add_argument("--batch", type=int, default=1, help="for each rank")
 run = Run(parser)
 side, batch = run.args.side, run.args.batch
 
-model = run.wrap(Discriminator(side).to(memory_format=torch.channels_last))  # type: ignore[call-overload]
+model = run.wrap(Discriminator(side).to(memory_format=torch.channels_last))
 optimizer = run.adam(model, lr=1e-5)
 torch.manual_seed(run.rank)
 
@@ -45,7 +45,7 @@ def step(_: int, labels: Tensor) -> Tensor:
     images = torch.rand(batch, side, side, 3, device=run.device) + labels.view(-1, 1, 1, 1) - 1
     optimizer.zero_grad()
     loss = F.binary_cross_entropy_with_logits(model(images.permute(0, 3, 1, 2)), labels)
-    loss.backward()  # type: ignore[no-untyped-call]
+    loss.backward()
     optimizer.step()
     return loss
 

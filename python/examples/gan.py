@@ -43,7 +43,8 @@ def draw_discs(folder: Path) -> Path:
 def batches(files: list[Path]) -> Iterator[Tensor]:
     while True:
         chosen = dice.choices(files, k=PARTS * run.args.batch)
-        pixels = np.stack([Image.open(file).convert("RGB").resize((64, 64)) for file in chosen])
+        images = [Image.open(file).convert("RGB").resize((64, 64)) for file in chosen]
+        pixels = np.stack([np.asarray(image) for image in images])
         yield torch.from_numpy(pixels).to(run.device).permute(0, 3, 1, 2) / 127.5 - 1
 
 

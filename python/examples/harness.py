@@ -1,6 +1,7 @@
 """What the examples share: their flags, their group, and a timed loop under gw.profile."""
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -65,7 +66,7 @@ class Run:
             if self.args.profile:
                 profile.save(self.args.profile)
             # The first steps fault their memory in.
-            times = [end - start for start, end in zip(ends, ends[1:], strict=False)]
+            times = [end - start for start, end in itertools.pairwise(ends)]
             plans = [entry for model in models.values() for entry in getattr(model, "plan", [])]
             summary = {
                 "step_ms": 1e3 * statistics.mean(times[4:] or times),

@@ -1,4 +1,4 @@
-"""Small networks in the style of StyleGAN2, for 64×64 images. Each scales its weights as it runs."""
+"""Small networks after StyleGAN2, for 64×64 images. Each scales its weights as it runs."""
 
 import itertools
 
@@ -14,7 +14,7 @@ WIDTHS = [128, 64, 32, 32, 16]
 
 
 def activate(x: Tensor) -> Tensor:
-    return F.leaky_relu(x, 0.2) * 2**0.5  # type: ignore[no-any-return]
+    return F.leaky_relu(x, 0.2) * 2**0.5
 
 
 class Dense(nn.Module):
@@ -51,7 +51,7 @@ class Mapping(nn.Module):
         self.layers = nn.ModuleList(Dense(LATENT, LATENT, rate=0.01) for _ in range(4))
 
     def forward(self, z: Tensor) -> Tensor:
-        w = F.normalize(z) * LATENT**0.5
+        w: Tensor = F.normalize(z) * LATENT**0.5
         for layer in self.layers:
             w = activate(layer(w))
         return w

@@ -253,7 +253,7 @@ def test_a_device_moves_between_streams(m, dtype):
         return
     with pytest.raises(CallError, match="per-thread"):
         m.device.set_stream(ffi.cast("void *", 2))
-    # Both calls use the device's own memory for the rate, so the second stream must wait for the first.
+    # Both calls keep the rate in the same memory, so the second stream must wait for the first.
     other, rule = Gpu(), optimizer(lib.GW_OPTIMIZER_SGD, lr=1)
     weights, ones = [m.put(torch.zeros(9)), other.put(torch.zeros(9))], m.put(torch.ones(9))
     m.device.update(rule, [(weights[0], ones, ABSENT)], 1)

@@ -88,7 +88,7 @@ def test_the_profiler_gives_each_kind_of_finding_its_fields():
     assert times == pytest.approx([0.1, 0.06, 0.01, 0.03, 0])
     words = ffi.new("char **")
     profile.report("a & b", None, "it failed", words)
-    assert all(it in text(words[0]) for it in ["a &amp; b", "&lt;wide&gt;", "it failed"])
+    assert all(it in text(words[0]) for it in ["a &#38; b", "&#60;wide&#62;", "it failed"])
     profile.trace(words)
     assert (
         sum(event["ph"] == "X" for event in json.loads(text(words[0]))["traceEvents"]) == 17 * 2 * 4

@@ -189,7 +189,7 @@ def case_anything_else_raises_by_name():
 
 
 def case_the_calls_of_sync_batch_norm():
-    """As torch.nn.modules._functions.SyncBatchNorm makes them, for a batch that ranks share unevenly."""
+    """As PyTorch's function makes them, for a batch that ranks share unevenly."""
     x = inputs(5, 2 + rank(), 3)
     own = torch.cat([x.mean(0), x.var(0, correction=0), x.new_tensor([len(x)])])
     table = own.new_empty(1, size() * len(own))

@@ -70,6 +70,8 @@ def run_rank(rank, launcher, ranks, backend, module, folder, *names):
     else:
         store = f"file://{folder}/store"
         dist.init_process_group(backend, store, timeout, world_size=int(ranks), rank=rank)
+    if os.environ.get("GRADWIRE_TEST_DEVICE") == "cuda":
+        torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
     cases, results = importlib.import_module(module), {}
     for name in names or cases_of(cases):
         torch.manual_seed(0)

@@ -66,12 +66,12 @@ def main(rank, wrap, name):
         os.write(1, f"{type(error).__name__} {error!r}\\n".encode())
     dist.destroy_process_group()
 
-for name, wrap in [("ours", gw.DistributedDataParallel), ("theirs", torch.nn.parallel.DistributedDataParallel)]:
+for name, home in [("ours", gw), ("theirs", torch.nn.parallel)]:
     children = []
     for rank in range(3):
         children.append(os.fork())
         if not children[-1]:
-            sys.exit(main(rank, wrap, f"{sys.argv[1]}/{name}"))
+            sys.exit(main(rank, home.DistributedDataParallel, f"{sys.argv[1]}/{name}"))
     print(*(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children), flush=True)
 """
 

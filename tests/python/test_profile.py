@@ -30,7 +30,7 @@ def test_a_period_is_found_over_several_modules(tmp_path):
     profile.save(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert "Sequential.0" in page
-    assert "&lt;b&gt;.0" in page
+    assert "&#60;b&#62;.0" in page
     assert sorted(file.name for file in tmp_path.iterdir()) == ["report.html", "trace.json"]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import os
 
 import torch
@@ -32,7 +33,7 @@ def inputs(seed, *shape, dtype=torch.float32):
 
 
 def mlp(*widths):
-    layers = [(nn.Linear(a, b), nn.Tanh()) for a, b in zip(widths, widths[1:], strict=False)]
+    layers = [(nn.Linear(a, b), nn.Tanh()) for a, b in itertools.pairwise(widths)]
     return nn.Sequential(*(layer for pair in layers for layer in pair))
 
 
@@ -68,7 +69,7 @@ class Twins:
             copy.deepcopy(module), process_group=gloo(), **options
         )
         self.ours = gw.DistributedDataParallel(module, sync=sync, **options)
-        # With a large eps, an element whose gradient is next to nothing does not magnify its rounding.
+        # With a large eps, a gradient that is next to nothing does not magnify its rounding.
         settings = {"lr": 1e-2, "eps": 1e-3}
         self.optimizers = {
             self.theirs: torch.optim.Adam(self.theirs.parameters(), **settings),
@@ -83,7 +84,7 @@ class Twins:
         return [(*it, twin) for it, twin in zip(ours, self.theirs.parameters(), strict=True)]
 
     def train(self, backward, steps=3, *, factored=None, set_to_none=True):
-        """`backward(model, step)` makes gradients. Those of the layers `factored` must be factors."""
+        """`backward(model, step)` makes gradients, which are factors in the layers `factored`."""
         for step in range(steps):
             for model, optimizer in self.optimizers.items():
                 optimizer.zero_grad(set_to_none)

@@ -304,7 +304,7 @@ def case_clipping():
 def case_autocast():
     for dtype, factored in [(torch.bfloat16, ["0", "2"]), (torch.float16, [])]:
         twins = Twins(mlp(24, 40, 3))
-        # PyTorch rounds each rank's weight gradient to this type, and factors are not rounded again.
+        # PyTorch rounds each rank's weight gradient to this type, but a product of factors is not.
         twins.tolerance = torch.finfo(dtype).eps
 
         def backward(model, step, twins=twins, dtype=dtype):

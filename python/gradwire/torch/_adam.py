@@ -49,7 +49,8 @@ class _Fused(torch.optim.Adam):
             with torch.enable_grad():
                 loss = closure()
         for group in self.param_groups:
-            ours, theirs = [], []
+            ours: list[Tensor] = []
+            theirs: list[Tensor] = []
             for parameter in group["params"]:
                 if parameter.grad is not None:
                     is_ours = _suits(group, parameter) and not parameter.grad.is_sparse
@@ -119,7 +120,7 @@ class _Fused(torch.optim.Adam):
         ]
         settings = {name: group[name] for name in names}
         settings["beta1"], settings["beta2"] = group["betas"]
-        adam(*lists, has_complex=has_complex, **settings)  # type: ignore[arg-type]
+        adam(*lists, **settings, has_complex=has_complex)  # type: ignore[arg-type,misc]
 
 
 def _suits(group: dict[str, Any], parameter: Tensor) -> bool:

@@ -59,7 +59,7 @@ class LazyGradient(Tensor):
     def __new__(cls, like: Tensor, terms: Terms) -> Self:
         made = Tensor._make_wrapper_subclass(cls, like.shape, dtype=like.dtype, device=like.device)
         made.terms = terms
-        return made  # type: ignore[no-any-return]
+        return made
 
     def __init__(self, like: Tensor, terms: Terms) -> None:
         pass
@@ -152,9 +152,9 @@ class LazyGradient(Tensor):
         return self.clone()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.dense().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self.dense().__reduce_ex__(protocol)
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.dense())
 
 

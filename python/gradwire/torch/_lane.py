@@ -40,7 +40,7 @@ def _flat(tensor: Tensor) -> _abi.Input:
 
 
 def _reduction(op: dist.ReduceOp, tensor: Tensor) -> int:
-    name = op.op.name  # type: ignore[attr-defined]
+    name = op.op.name
     if tensor.dtype == torch.bool:
         codes = dict.fromkeys(["SUM", "MAX", "BOR"], _abi.REDUCE_MAX)
         codes |= dict.fromkeys(["PRODUCT", "MIN", "BAND"], _abi.REDUCE_MIN)

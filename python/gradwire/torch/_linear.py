@@ -30,7 +30,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, scale: flo
         input, bias = input.to(dtype), None if bias is None else bias.to(dtype)
     # Autocast rounds a weight after it is scaled.
     cast = None if dtype == weight.dtype else _scaled(weight.detach(), scale).to(dtype)
-    result: Tensor = _Product.apply(input, weight, bias, (route, cast, scale, False))  # type: ignore[no-untyped-call]
+    result: Tensor = _Product.apply(input, weight, bias, (route, cast, scale, False))
     return result
 
 
@@ -74,7 +74,7 @@ Settings = tuple[Route, Tensor | None, float, bool]
 
 
 class _Product(torch.autograd.Function):
-    """Its input's gradient is the same function, transposed, so a double backward has factors too."""
+    """Its input's gradient is itself, transposed, so a double backward has factors too."""
 
     @staticmethod
     def forward(
@@ -108,7 +108,7 @@ class _Product(torch.autograd.Function):
                 matrix = _scaled(weight, scale).to(dy.dtype)
                 dx = dy @ (matrix.T if transposed else matrix)
             elif needs_dx:
-                dx = _Product.apply(dy, weight, None, (route, cast, scale, not transposed))  # type: ignore[no-untyped-call]
+                dx = _Product.apply(dy, weight, None, (route, cast, scale, not transposed))
             dy, x = dy.reshape(-1, dy.shape[-1]), x.reshape(-1, x.shape[-1])
             if needs_db:
                 db = dy.sum(0)
@@ -122,7 +122,7 @@ def _weight_gradient(node: Any, route: Route, factors: Factors, scale: float) ->
     (x, dz), weight = factors, route.parameter
     try:
         # A gradient penalty asks for the input's gradient alone.
-        if not torch._C._will_engine_execute_node(node):  # type: ignore[attr-defined]
+        if not torch._C._will_engine_execute_node(node):
             return None
         is_accumulated = True
     except RuntimeError:
@@ -131,7 +131,7 @@ def _weight_gradient(node: Any, route: Route, factors: Factors, scale: float) ->
     held = weight.grad.parts() if isinstance(weight.grad, LazyGradient) else []
     if not is_accumulated or torch.is_grad_enabled() or rows_of(held) + len(x) > route.limit:
         return (_scaled(dz, scale).T @ x).to(weight.dtype)
-    # A real gradient from the last exchange may still be the same on all ranks, so nothing is added yet.
+    # The last exchange's real gradient may still be the same on all ranks, so it is kept apart.
     old = weight.grad
     if route.was_factored and old is not None and _kernels.is_plain(old) and not old.requires_grad:
         weight.grad = LazyGradient(weight, Terms(base=old))
@@ -143,7 +143,7 @@ def _weight_gradient(node: Any, route: Route, factors: Factors, scale: float) ->
 
 def forward(self: nn.Linear, input: Tensor) -> Tensor:
     """Named as the method that it replaces, which is what a pickled layer gets back."""
-    if not torch.jit.is_scripting():  # type: ignore[attr-defined,no-untyped-call]
+    if not torch.jit.is_scripting():  # type: ignore[attr-defined]
         return linear(input, self.weight, self.bias)
     return F.linear(input, self.weight, self.bias)
 

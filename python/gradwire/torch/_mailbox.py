@@ -7,22 +7,22 @@ import json
 import time
 import warnings
 from collections import deque
-from datetime import timedelta
+from typing import Any
 
 import torch.distributed as dist
 from torch.distributed.distributed_c10d import _get_default_store
 
 from ._store import fresh_keys
-from ._timeline import Span, Step
+from ._timeline import Label, Span, Step
 
 # How long after this rank's first step the others have to start their profiles.
 GRACE_SECONDS = 10.0
 
 
-def _decode(
-    start: int, end: int, loss: float, spans: list[list[int]], labels: list[object]
-) -> Step:
-    return Step(start, end, loss, [Span(*it[:3], labels[it[3]], it[4]) for it in spans])  # type: ignore[call-arg,arg-type]
+def _decode(step: list[Any], labels: list[Label]) -> Step:
+    start, end, loss, rows = step
+    spans = [Span(a, b, phase, labels[label], sent) for a, b, phase, label, sent in rows]
+    return Step(start, end, loss, spans)
 
 
 class Mailbox:
@@ -101,7 +101,7 @@ class Mailbox:
                 letter = json.loads(store.get(key))
                 self._letters[rank] += 1
                 labels = [tuple(map(tuple, label)) for label in letter["labels"]]
-                self._steps[rank].extend(_decode(*step, labels) for step in letter["steps"])
+                self._steps[rank].extend(_decode(step, labels) for step in letter["steps"])
                 if letter["is_last"]:
                     self._ended.add(rank)
                 if self.ranks == 2 or store.add(f"read/{key}", 1) == self.ranks - 1:
@@ -111,5 +111,4 @@ class Mailbox:
             store.set(f"done/{self.rank}", "")
             # The store may end with rank 0's process.
             if self.rank == 0:
-                keys = [f"done/{rank}" for rank in range(self.ranks)]
-                store.wait(keys, store.timeout or timedelta(seconds=GRACE_SECONDS))
+                store.wait([f"done/{rank}" for rank in range(self.ranks)])

@@ -31,7 +31,7 @@ LACKING = {"delay_all_reduce_named_params", "mixed_precision", "param_to_hook_al
 
 def _lacks(name: str) -> NoReturn:
     raise NotImplementedError(
-        f"gw.DistributedDataParallel has no {name}; for that, use PyTorch's own wrapper, which works "
+        f"gw.DistributedDataParallel has no {name}; use PyTorch's own wrapper, which works "
         'on the "gradwire" back end too'
     )
 
@@ -140,7 +140,7 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
         return vars(self) | {"process_group": None, "_started": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        nn.Module.__setstate__(self, state | {"process_group": _get_default_group()})  # type: ignore[no-untyped-call]
+        nn.Module.__setstate__(self, state | {"process_group": _get_default_group()})
 
     def _own(self, named: Iterator[tuple[str, Tensor]]) -> list[Tensor]:
         return [tensor for name, tensor in named if name not in self.parameters_to_ignore]
@@ -164,8 +164,8 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
         if device_ids:
             if len(device_ids) > 1 or self.device_type == "cpu" or len(devices) > 1:
                 raise InputError(
-                    f"device_ids is {device_ids}, but the parameters are on {devices}; give the one "
-                    "GPU that has them all, or None"
+                    f"device_ids is {device_ids}, but the parameters are on {devices}; give the "
+                    "one GPU that has them all, or None"
                 )
             self.device_ids = [_get_device_index(device_ids[0], optional=True)]
             output_device = device_ids[0] if output_device is None else output_device
@@ -187,7 +187,7 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
             data = [tensor.data for tensor in tensors]
             dist._broadcast_coalesced(self.process_group, data, BROADCAST_BYTES, 0)
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _before_forward(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
         if torch.is_grad_enabled():
             self._reducer().before_forward()
@@ -198,11 +198,11 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
         moved = _to_kwargs(args, kwargs, torch.device(self.device_type, self.device_ids[0]), False)
         return moved[0][0], moved[1][0]
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _after_forward(self, output: object) -> None:
         self.require_forward_param_sync = (
             torch.is_grad_enabled() and self.require_backward_grad_sync
         )
         if torch.is_grad_enabled():
-            outputs = list(_find_tensors(output))  # type: ignore[no-untyped-call]
+            outputs = list(_find_tensors(output))
             self._reducer().after_forward(outputs, syncs=self.require_backward_grad_sync)

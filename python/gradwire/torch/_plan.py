@@ -142,6 +142,6 @@ def _choice(route: Route) -> tuple[bool, str]:
     if route.was_used_outside:
         return False, (
             "some of its gradient came dense: its weight is used outside nn.Linear and gw.linear, "
-            "or under float16 autocast or torch.compile, or its gradient was read before the exchange"
+            "or under float16 autocast or torch.compile, or the gradient was read or changed"
         )
     return route.was_factored, f"{rule}, and it had {route.last_rows}"

@@ -84,7 +84,7 @@ class Probes:
 
         return around
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _on_forward(self, *_: object) -> None:
         if self._timeline.phase == GAP:
             self._timeline.name_gaps(_abi.PHASE_DATA)
@@ -113,7 +113,7 @@ class Probes:
             return original(tensors, *args, **kwargs)
         self._timeline.name_gaps(_abi.PHASE_COMPUTE)
         self._timeline.switch(_abi.PHASE_COMPUTE)
-        roots = [it for it in _find_tensors(tensors) if it.requires_grad]  # type: ignore[no-untyped-call]
+        roots = [it for it in _find_tensors(tensors) if it.requires_grad]
         with ExitStack() as hooks:
             for root in roots[:1]:
                 hooks.enter_context(root.register_hook(self._queue_end))
@@ -121,7 +121,7 @@ class Probes:
             return original(tensors, *args, **kwargs)
 
     def _queue_end(self, _: Tensor) -> None:
-        # It is queued first, so it runs before the callback in which a wrapper waits for its buckets.
+        # Queued first, it runs before the callback in which a wrapper waits for its buckets.
         torch.autograd.Variable._execution_engine.queue_callback(self._on_last_gradient)
 
     def _on_last_gradient(self) -> None:

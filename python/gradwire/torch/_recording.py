@@ -49,7 +49,7 @@ class Recording:
         for index in range(analysis.findings):
             self._handle.call("profile_finding", index, finding)
             kind, message = finding.kind.decode(), finding.message.decode()
-            details = DETAILS.get(kind, lambda _: {})(finding)
+            details = DETAILS[kind](finding) if kind in DETAILS else {}
             findings.append({"kind": kind, **details, "share": finding.share, "message": message})
         return findings
 
@@ -71,11 +71,11 @@ class Recording:
     def _label(self, label: Label) -> int:
         if label not in self._labels:
             # Another rank's model may have layers that this one's lacks.
-            known = {self._layers.get(encode(name)): max(size, 1) for name, size in label}
-            known.pop(None, None)
+            sized = ((self._layers.get(encode(name)), size) for name, size in label)
+            known = {layer: max(size, 1) for layer, size in sized if layer}
             count = len(known)
             if count <= 1:
-                self._labels[label] = next(iter(known), 0) or 0
+                self._labels[label] = next(iter(known), 0)
             else:
                 layers, sizes = (c_uint32 * count)(*known), (c_uint64 * count)(*known.values())
                 self._labels[label] = self._number("profile_add_bucket", layers, sizes, count)

@@ -76,14 +76,14 @@ class Reducer:
         outputs = [output for output in outputs if output.grad_fn is not None]
         self._is_armed, self._stays_armed = syncs, syncs and not outputs
         for output in outputs if syncs else []:
-            output.register_hook(_weakly(self._on_output))  # type: ignore[no-untyped-call]
+            output.register_hook(_weakly(self._on_output))
 
     def _lay_out(self) -> None:
         for route in self._trained:
             if id(route.parameter) not in self._hooks:
                 hook = route.parameter.register_post_accumulate_grad_hook(
                     _weakly(self._on_gradient)
-                )  # type: ignore[no-untyped-call]
+                )
                 self._hooks[id(route.parameter)] = hook
         # Gradients come in about the reverse of the parameters' order.
         dense = [route.parameter for route in reversed(self._trained) if not route.is_late]
@@ -99,9 +99,9 @@ class Reducer:
         self._awaited = [set(map(id, bucket.parameters)) for bucket in self._buckets]
 
     def _on_output(self, _: Tensor) -> None:
-        # It is not, under torch.autograd.grad or backward(inputs=...), which may accumulate nothing.
         self._is_armed = True
-        if torch.autograd._is_checkpoint_valid():  # type: ignore[no-untyped-call]
+        # Not under torch.autograd.grad or backward(inputs=...), which may accumulate nothing.
+        if torch.autograd._is_checkpoint_valid():
             self._queue()
 
     def _queue(self) -> None:
@@ -213,7 +213,7 @@ def _weakly(method: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
     """A hook that does not keep its reducer alive."""
     reference = weakref.WeakMethod(method)
 
-    @torch.utils.hooks.unserializable_hook
+    @torch.utils.hooks.unserializable_hook  # type: ignore[untyped-decorator]
     def hook(tensor: Tensor) -> None:
         if alive := reference():
             alive(tensor)

@@ -16,7 +16,7 @@ class Route:
     limit: int = 0
     # Why the limit is 0, if it is.
     obstacle: str = ""
-    # Whether it waits for the end of backward to be sent as factors or as sparse rows, if it can be.
+    # Whether it waits for the end of backward, to go as factors or as sparse rows if it can.
     # If not, it has a place in a bucket.
     is_late: bool = False
     is_sparse: bool = False

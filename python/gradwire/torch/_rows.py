@@ -50,7 +50,7 @@ def state_of(route: Route, *, is_used: bool) -> State:
 
 
 def _fingerprint(matrix: Tensor) -> int:
-    """Above 0. A version counter would not do, since a write through `.data` leaves it as it was."""
+    """Above 0. A version counter would not do, since a write through `.data` skips it."""
     mix = torch.linspace(1, 2, matrix.shape[1], dtype=matrix.dtype, device=matrix.device)
     return 1 + zlib.crc32(repr((matrix @ mix).tolist()).encode())
 

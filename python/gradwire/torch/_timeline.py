@@ -108,7 +108,7 @@ class Timeline:
             self.switch(*((_abi.PHASE_WAITING, ()) if is_sending else (outer.phase, outer.label)))
 
     def take_steps(self, *, waits: bool) -> list[Step]:
-        """Those that have ended, in order. A GPU's last may be left for later, unless it `waits`."""
+        """Those that have ended. A GPU's last may be left for later, unless it `waits`."""
         steps = []
         while self._ended:
             marks, loss = self._ended[0]
@@ -127,7 +127,7 @@ class Timeline:
     def _now(self) -> Time:
         if self._gpu is None:
             return time.perf_counter_ns()
-        event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        event = torch.cuda.Event(enable_timing=True)
         event.record(torch.cuda.current_stream(self._gpu))
         return event
 

@@ -115,7 +115,7 @@ class Runner:
 
     def _second_stream(self, gpu: torch.device, tensors: list[Tensor]) -> torch.cuda.Stream:
         if gpu not in self._streams:
-            self._streams[gpu] = torch.cuda.Stream(gpu, priority=-1)  # type: ignore[no-untyped-call]
+            self._streams[gpu] = torch.cuda.Stream(gpu, priority=-1)
         stream = self._streams[gpu]
         stream.wait_stream(torch.cuda.current_stream(gpu))
         for tensor in tensors:

@@ -55,7 +55,9 @@ fn attempt(folder: &Folder, case: &Case, bytes: &[u8]) -> Option<(Vec<f32>, Vec<
     let _ = std::fs::remove_file(folder.join(case.name));
     folder.put(case.name, bytes);
     let dataset = folder.join(case.name.split('/').next().unwrap());
-    let task = Task { memory: 1 << 40, ..task(image(1, 2, 3), 2, Loss::CrossEntropy) };
+    // A blank WebP of any size takes a few bytes, so only the memory that is left can bound one.
+    let memory = if case.bytes.starts_with(b"RIFF") { MAX_ALLOCATION as u64 } else { 1 << 40 };
+    let task = Task { memory, ..task(image(1, 2, 3), 2, Loss::CrossEntropy) };
     let (loaded, largest) = largest_allocation(|| load_here(&open(&dataset, &task)?));
     assert!(largest <= MAX_ALLOCATION, "{} allocates {largest} bytes: {bytes:?}", case.name);
     match loaded {
