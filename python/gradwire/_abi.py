@@ -186,6 +186,7 @@ CALLS: dict[str, dict[str, list[Any]]] = {
         "device_open_cpu": [c_size_t],
         "device_open_cuda": [c_size_t],
         "device_set_stream": [c_void_p],
+        "device_synchronize": [],
         "gemm": [POINTER(GemmDesc), Input, Input, Input],
         "update": [_RULE, POINTER(Trained), c_size_t],
         "linear_update": [POINTER(LinearUpdateDesc), _RULE, Input, Input, Trainable, Input],

@@ -119,7 +119,7 @@ def case_objects():
 def case_async_calls_return_before_the_others_come():
     tensors = [torch.full([1000], float(at), device=DEVICE) for at in range(5)]
     # Rank 0 passes this barrier only if its calls have returned.
-    is_early = rank() == 0 and DEVICE.type == "cpu"
+    is_early = rank() == 0
     if not is_early:
         dist.barrier(gloo())
     works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
@@ -180,6 +180,7 @@ def case_anything_else_raises_by_name():
         "reduce": lambda: dist.reduce(one, 0),
         "all_to_all": lambda: dist.all_to_all([one] * size(), [one] * size()),
         "ReduceOp.BXOR": lambda: dist.all_reduce(one.int(), ReduceOp.BXOR),
+        "ReduceOp.AVG": lambda: dist.all_reduce(one.int(), ReduceOp.AVG),
         "sparse": lambda: dist.all_reduce(one.to_sparse()),
         "monitored_barrier": dist.monitored_barrier,
     }.items():

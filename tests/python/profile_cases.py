@@ -4,6 +4,7 @@ import json
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch.distributed as dist
@@ -76,7 +77,6 @@ def case_ranks_may_end_at_different_steps():
 
 
 def case_a_profile_on_one_rank_says_so_and_holds_nobody_up():
-    """It is the last, since the ranks' profiles no longer pair up after it."""
     model = gw.DistributedDataParallel(mlp(2, 2).to(DEVICE))
 
     def steps(end_step):
@@ -86,9 +86,14 @@ def case_a_profile_on_one_rank_says_so_and_holds_nobody_up():
             end_step()
 
     if rank():
-        return steps(lambda: None)
-    _mailbox.GRACE_SECONDS = 0.1
-    with pytest.warns(UserWarning, match="rank 1 has no gw.profile"), gw.profile(model) as profile:
-        steps(profile.step)
-    assert of_kind(profile, "data")
-    return None
+        steps(lambda: None)
+    else:
+        with (
+            mock.patch.object(_mailbox, "GRACE_SECONDS", 0.1),
+            pytest.warns(UserWarning, match="rank 1 has no gw.profile"),
+            gw.profile(model) as profile,
+        ):
+            steps(profile.step)
+        assert of_kind(profile, "data")
+    dist.barrier()
+    case_a_straggler_is_named_on_every_rank()

@@ -87,6 +87,17 @@ def test_whole_numbers_do_as_betas():
     assert_alike(*nets)
 
 
+@pytest.mark.filterwarnings("ignore:optimizer contains a parameter group with duplicate")
+def test_a_parameter_listed_twice_and_a_rate_just_below_zero():
+    nets = [network(), network()]
+    for net, kind in zip(nets, PAIRS[0], strict=True):
+        optimizer = kind([*net.parameters(), net[2].weight], 0.01)
+        train(net, optimizer, range(3))
+        optimizer.param_groups[0]["lr"] = -1e-19
+        train(net, optimizer, [3])
+    assert_alike(*nets)
+
+
 def test_a_graph_from_before_a_step_is_refused():
     net = network()
     stale = net(torch.ones(1, 2, 3, 3)).sum()

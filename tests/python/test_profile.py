@@ -1,5 +1,6 @@
 """gw.profile with no group."""
 
+import pickle
 import time
 
 import pytest
@@ -81,9 +82,27 @@ def test_a_loop_that_fails_leaves_pytorch_as_it_was_and_a_report(tmp_path):
     profile = gw.profile(model)
     with pytest.raises(ZeroDivisionError):
         fail()
-    assert (watched(), model._forward_pre_hooks, model._forward_hooks) == (before, {}, {})
+    assert watched() == before
+    assert not nn.modules.module._has_any_global_hook()
     profile.save(tmp_path)
     assert "ended with ZeroDivisionError" in (tmp_path / "report.html").read_text()
+
+
+def test_a_model_that_is_saved_in_the_block_has_nothing_of_the_profile():
+    model = nn.Sequential(nn.Linear(2, 2))
+    with gw.profile(model):
+        assert b"gradwire" not in pickle.dumps(model)
+
+
+def test_a_compiled_model_is_timed_whole():
+    model = torch.compile(nn.Linear(2, 2), backend="eager", fullgraph=True)
+    model(torch.ones(2))
+    with gw.profile(model) as profile:
+        for _ in range(5):
+            time.sleep(0.05)
+            model(torch.ones(2)).sum().backward()
+            profile.step()
+    assert only(profile, "data")
 
 
 def test_mistakes_name_their_cure():

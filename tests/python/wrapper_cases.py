@@ -384,6 +384,92 @@ def case_checkpointing():
             twins.train(squares(twins, 3, 6), factored=["a", "b.0", "c"])
 
 
+def case_a_checkpoint_whose_layer_changes_its_route_before_it_runs_again():
+    def forward(net, x):
+        return checkpoint(net.square, net.first(x), use_reentrant=False)
+
+    twins = Twins(Net(forward, first=nn.Linear(6, 6), square=mlp(6, 6)))
+    for route in twins.ours._reducer().routes:
+        route.limit = min(route.limit, 3)
+
+    def backward(model, step):
+        losses = (model(twins.x(2 * step + part, 3, 6)).sum() for part in range(2))
+        for loss in list(losses) if model is twins.ours else losses:
+            loss.backward()
+
+    twins.train(backward, 1, factored=[])
+
+
+def case_reentrant_checkpoints_that_hide_the_output():
+    for twins in variants(lambda: mlp(6, 8, 2)):
+
+        def backward(model, step, twins=twins):
+            x = twins.x(step, 3, 6).requires_grad_()
+            checkpoint(model, x, use_reentrant=True).sum().backward()
+
+        twins.train(backward, factored=["0", "2"])
+
+    def forward(net, x):
+        net.loss = checkpoint(net.b, net.a(x), use_reentrant=True).square().mean()
+        return x
+
+    for twins in variants(lambda: Net(forward, a=nn.Linear(6, 8), b=nn.Linear(8, 2))):
+        twins.train(lambda it, at, t=twins: (it(t.x(at, 3, 6)), it.module.loss.backward()))
+
+
+def case_freezing_that_changes():
+    def for_one_forward(model, x, step):
+        first = model(x).sum()
+        model.module[2].requires_grad_(False)
+        second = model(2 * x).sum()
+        model.module[2].requires_grad_(True)
+        (first + second).backward()
+
+    def after_accumulating(model, x, step):
+        with model.no_sync():
+            model(x).sum().backward()
+        model.module[2].requires_grad_(False)
+        model(2 * x).sum().backward()
+        model.module[2].requires_grad_(True)
+
+    def by_rank(model, x, step):
+        model.module[2 * (rank() % 2)].requires_grad_(False)
+        model(x).sum().backward()
+        model.requires_grad_(True)
+
+    def for_a_while(model, x, step):
+        model.module[0].requires_grad_(not 5 < step < 17)
+        model(x).sum().backward()
+
+    for sync in ("dense", "factors"):
+        for change in (for_one_forward, after_accumulating, by_rank, for_a_while):
+            finds = change is not for_one_forward
+            twins = Twins(mlp(6, 6, 6), torch.float64, sync=sync, find_unused_parameters=finds)
+            steps = 19 if change is for_a_while else 2
+            twins.train(lambda it, at, t=twins, f=change: f(it, t.x(at, 3, 6), at), steps)
+
+
+def case_a_double_backward_through_abs():
+    for twins in variants(lambda: Net(lambda net, x: net.layer(x).abs(), layer=nn.Linear(6, 4))):
+
+        def backward(model, step, twins=twins):
+            x = twins.x(step, 3, 6).requires_grad_()
+            [slope] = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+            slope.square().sum().backward()
+
+        twins.train(backward)
+
+
+def case_a_model_is_cast_with_its_gradients():
+    twins = Twins(mlp(4, 3))
+    for model in twins.optimizers:
+        squares(twins, 2, 4)(model, 0)
+        model.double()
+    _, ours, theirs = twins.pairs()[0]
+    assert ours.grad.dtype == torch.float64
+    assert_close(ours.grad, theirs.grad, 1e-5, "dW")
+
+
 def case_forward_alone_and_zero_grad_before_backward():
     for twins in variants(lambda: mlp(8, 16, 3)):
 

@@ -51,10 +51,17 @@ class _Fused(torch.optim.Adam):
         for group in self.param_groups:
             ours: list[Tensor] = []
             theirs: list[Tensor] = []
+            # A scheduler may round to just below 0, and a tied parameter may be listed twice.
+            is_descent, seen = not group["capturable"] and float(group["lr"]) >= 0, set()
             for parameter in group["params"]:
-                if parameter.grad is not None:
-                    is_ours = _suits(group, parameter) and not parameter.grad.is_sparse
-                    (ours if is_ours else theirs).append(parameter)
+                if parameter.grad is None:
+                    continue
+                is_ours = is_descent and _suits(group, parameter) and not parameter.grad.is_sparse
+                if is_ours and parameter.data_ptr() not in seen:
+                    ours.append(parameter)
+                    seen.add(parameter.data_ptr())
+                else:
+                    theirs.append(parameter)
             if theirs:
                 with torch.set_grad_enabled(group["differentiable"]):
                     self._step_in_pytorch(group | {"params": theirs})

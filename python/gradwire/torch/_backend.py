@@ -86,11 +86,11 @@ class Backend(C10dBackend):
 
     def all_gather_single(self, result: Tensor, source: Tensor, opts: Any) -> Work:
         job = self._lane.all_gather(source, result, None)
-        return self._runner.start(job, [result], [source], is_async=opts.asyncOp)
+        return self._runner.start(job, [result], is_async=opts.asyncOp)
 
     def reduce_scatter_single(self, result: Tensor, source: Tensor, opts: Any) -> Work:
         job = self._lane.reduce_scatter(source, result, None, opts.reduceOp)
-        return self._runner.start(job, [result], [source], is_async=opts.asyncOp)
+        return self._runner.start(job, [result], is_async=opts.asyncOp)
 
     def all_to_all_single(
         self, result: Tensor, source: Tensor, received: list[int], sent: list[int], opts: Any
@@ -98,21 +98,19 @@ class Backend(C10dBackend):
         sent = [rows * math.prod(source.shape[1:]) for rows in sent]
         received = [rows * math.prod(result.shape[1:]) for rows in received]
         job = self._lane.all_to_all(source, result, sent, received)
-        return self._runner.start(job, [result], [source], is_async=opts.asyncOp)
+        return self._runner.start(job, [result], is_async=opts.asyncOp)
 
     def allgather(self, results: list[list[Tensor]], sources: list[Tensor], opts: Any) -> Work:
         pieces, source = _only(results), _only(sources)
         counts = [piece.numel() for piece in pieces]
         whole = source.new_empty(sum(counts))
-        return self._spreading(
-            self._lane.all_gather(source, whole, counts), whole, pieces, source, opts
-        )
+        return self._spreading(self._lane.all_gather(source, whole, counts), whole, pieces, opts)
 
     def reduce_scatter(self, results: list[Tensor], sources: list[list[Tensor]], opts: Any) -> Work:
         pieces = _only(sources)
         whole, counts = _join(pieces), [piece.numel() for piece in pieces]
         job = self._lane.reduce_scatter(whole, _only(results), counts, opts.reduceOp)
-        return self._runner.start(job, results, [whole], is_async=opts.asyncOp)
+        return self._runner.start(job, results, is_async=opts.asyncOp)
 
     def gather(self, results: list[list[Tensor]], sources: list[Tensor], opts: Any) -> Work:
         source, is_root = _only(sources), opts.rootRank == self.rank()
@@ -120,14 +118,14 @@ class Backend(C10dBackend):
         received = [piece.numel() for piece in pieces] or [0] * self.size()
         whole, sent = source.new_empty(sum(received)), self._just(opts.rootRank, source)
         job = self._lane.all_to_all(source, whole, sent, received)
-        return self._spreading(job, whole, pieces or [whole], source, opts)
+        return self._spreading(job, whole, pieces or [whole], opts)
 
     def scatter(self, results: list[Tensor], sources: list[list[Tensor]], opts: Any) -> Work:
         result, is_root = _only(results), opts.rootRank == self.rank()
         pieces = _only(sources) if is_root else [result.new_empty(0)] * self.size()
         whole, sent = _join(pieces), [piece.numel() for piece in pieces]
         job = self._lane.all_to_all(whole, result, sent, self._just(opts.rootRank, result))
-        return self._runner.start(job, results, [whole], is_async=opts.asyncOp)
+        return self._runner.start(job, results, is_async=opts.asyncOp)
 
     def abort(self) -> None:
         if self._open:
@@ -150,14 +148,12 @@ class Backend(C10dBackend):
     def _just(self, root: int, tensor: Tensor) -> list[int]:
         return [tensor.numel() * (rank == root) for rank in range(self.size())]
 
-    def _spreading(
-        self, fill: Job, whole: Tensor, pieces: list[Tensor], source: Tensor, opts: Any
-    ) -> Work:
+    def _spreading(self, fill: Job, whole: Tensor, pieces: list[Tensor], opts: Any) -> Work:
         def job() -> None:
             fill()
             _spread(whole, pieces)
 
-        return self._runner.start(job, pieces, [source, whole], is_async=opts.asyncOp)
+        return self._runner.start(job, pieces, is_async=opts.asyncOp)
 
 
 def _refusal(calls: str) -> Callable[..., NoReturn]:

@@ -129,9 +129,11 @@ class LazyGradient(Tensor):
 
     @data.setter
     def data(self, value: Tensor) -> None:
-        self.terms = (
-            value.terms if isinstance(value, LazyGradient) else Terms(base=value, is_dense=True)
-        )
+        if not isinstance(value, LazyGradient):
+            value = LazyGradient(value, Terms(base=value, is_dense=True))
+        # This takes its type and its device.
+        Tensor.data.__set__(self, value)  # type: ignore[attr-defined]
+        self.terms = value.terms
 
     def data_ptr(self) -> int:
         return self.dense().data_ptr()

@@ -29,7 +29,8 @@ _per_thread = threading.local()
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether it is no more than its memory."""
-    return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    is_strided = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_strided and not (tensor._is_zerotensor() or tensor.is_neg())
 
 
 def can_take(tensor: Tensor) -> bool:

@@ -47,6 +47,8 @@ def _reduction(op: dist.ReduceOp, tensor: Tensor) -> int:
     else:
         codes = {"SUM": _abi.REDUCE_SUM, "AVG": _abi.REDUCE_AVERAGE, "MIN": _abi.REDUCE_MIN}
         codes |= {"MAX": _abi.REDUCE_MAX, "PRODUCT": _abi.REDUCE_PRODUCT}
+    if not tensor.is_floating_point():
+        codes.pop("AVG", None)
     if name not in codes or (tensor.dtype not in DTYPES and tensor.dtype != torch.bool):
         raise NotImplementedError(
             f'the "gradwire" back end has no ReduceOp.{name} of {tensor.dtype}; '
@@ -152,6 +154,9 @@ class Lane:
                 operands[0] = operands[0].clone()
             device = device_for(result) if is_on_gpu else None
             self._comm.call(name, device, *map(_flat, operands), *rest)
+            if device:
+                # If a rank is lost, queued work ends early, and only this wait tells of it.
+                device.call("device_synchronize")
             if operands[-1] is not result:
                 result.data.copy_(operands[-1])
 

@@ -54,7 +54,8 @@ def _route_for(x: Tensor, weight: Tensor, bias: Tensor | None, scale: object) ->
         return None
     rows, dtype = math.prod(x.shape[:-1]), _compute_type(weight)
     route.rows += rows
-    if not route.is_late or rows > route.limit or isinstance(scale, Tensor):
+    # Nothing that an exchange changes may count here: a checkpoint's two runs must save the same.
+    if rows > route.limit or isinstance(scale, Tensor):
         return None
     # GradScaler relies on an f16 gradient that overflows, which its factors would not.
     if dtype == torch.float16 or x.device != weight.device:
@@ -81,7 +82,7 @@ class _Product(torch.autograd.Function):
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings
     ) -> Tensor:
         route, cast, scale, transposed = settings
-        ctx.save_for_backward(x, weight, cast)
+        ctx.save_for_backward(x, *((weight, cast) if ctx.needs_input_grad[0] else (None, None)))
         ctx.settings = route, scale, transposed
         if cast is not None:
             weight, scale = cast, 1.0
@@ -99,6 +100,8 @@ class _Product(torch.autograd.Function):
         (x, weight, cast), (route, scale, transposed) = ctx.saved_tensors, ctx.settings
         needs_dx, needs_dw, needs_db, _ = ctx.needs_input_grad
         dx = dw = db = None
+        if dy._is_zerotensor():
+            dy = torch.zeros(dy.shape, dtype=dy.dtype, device=dy.device)
         is_batched = (
             torch._C._are_functorch_transforms_active()
             or torch._C._functorch.is_legacy_batchedtensor(dy)
@@ -129,7 +132,8 @@ def _weight_gradient(node: Any, route: Route, factors: Factors, scale: float) ->
         # torch.autograd.grad returns it to its caller.
         is_accumulated = False
     held = weight.grad.parts() if isinstance(weight.grad, LazyGradient) else []
-    if not is_accumulated or torch.is_grad_enabled() or rows_of(held) + len(x) > route.limit:
+    may_be_sent = route.is_late and rows_of(held) + len(x) <= route.limit
+    if not (may_be_sent and is_accumulated) or torch.is_grad_enabled():
         return (_scaled(dz, scale).T @ x).to(weight.dtype)
     # The last exchange's real gradient may still be the same on all ranks, so it is kept apart.
     old = weight.grad

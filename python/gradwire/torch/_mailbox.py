@@ -12,7 +12,7 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed.distributed_c10d import _get_default_store
 
-from ._store import fresh_keys
+from ._store import count_use, fresh_keys
 from ._timeline import Label, Span, Step
 
 # How long after this rank's first step the others have to start their profiles.
@@ -75,18 +75,22 @@ class Mailbox:
             absent = [rank for rank in range(self.ranks) if not store.check([f"here/{rank}"])]
             self._is_whole = not absent
             if absent and (time.monotonic() > self._deadline or (is_last and not waits)):
-                self._go_alone(store, absent[0])
+                self._go_alone(store, absent)
             elif not waits:
                 return
             elif absent:
                 time.sleep(0.05)
 
-    def _go_alone(self, store: dist.Store, absent: int) -> None:
+    def _go_alone(self, store: dist.Store, absent: list[int]) -> None:
         warnings.warn(
-            f"rank {absent} has no gw.profile, so this one cannot tell waiting from communication; "
+            f"rank {absent[0]} has no gw.profile, so waiting cannot be told from communication; "
             "open it on every rank",
             stacklevel=1,
         )
+        # One rank counts this profile for the absent ones, so that the next pairs up again.
+        if self.rank == min(set(range(self.ranks)) - set(absent)):
+            for rank in absent:
+                count_use(_get_default_store(), "profile", rank)
         self._send(store, [], is_last=True)
         store.set(f"done/{self.rank}", "")
         self._steps = [self._steps[self.rank]]

@@ -131,6 +131,9 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
     def finalize_backward(self) -> NoReturn:
         _lacks("finalize_backward")
 
+    def _get_ddp_logging_data(self) -> dict[str, object]:
+        return {}
+
     def _set_static_graph(self) -> None:
         self.static_graph, self._started = True, None
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.nn.parallel.distributed import _find_tensors
 from torch.optim import optimizer as optimizers
 from torch.utils.data.dataloader import _BaseDataLoaderIter
@@ -46,10 +47,19 @@ class Probes:
         # PyTorch's wrappers that will reduce in the next backward pass.
         self._reducing: dict[int, nn.parallel.DistributedDataParallel] = {}
 
-    def watch(self, modules: list[nn.Module]) -> None:
-        undo = self._undo
-        for module in modules:
-            undo.enter_context(module.register_forward_pre_hook(self._on_forward, prepend=True))
+    def watch(self, modules: list[nn.Module], *, are_compiled: bool) -> None:
+        undo, watched = self._undo, set(map(id, modules))
+
+        def before(module: nn.Module, _: object) -> None:
+            if not torch.compiler.is_compiling() and id(module) in watched:
+                self._on_forward()
+
+        # A module's own hook would go into its copies, but torch.compile warns of a global one.
+        if are_compiled:
+            for module in modules:
+                undo.enter_context(module.register_forward_pre_hook(self._on_forward, prepend=True))
+        else:
+            undo.enter_context(register_module_forward_pre_hook(before))
         undo.enter_context(optimizers.register_optimizer_step_pre_hook(self._on_update))
         undo.enter_context(optimizers.register_optimizer_step_post_hook(self._after_update))
         self._wrap(torch.autograd, "backward", self._backward)
@@ -175,27 +185,24 @@ def time_layers(
 
     A layer's time runs until the next one starts, so it has the activation that follows it.
     """
+    names = {id(layer): name for name, layer in layers.items()}
 
-    def watch(name: str, layer: nn.Module) -> None:
-        label = ((name, 1),)
+    def enter(name: str) -> None:
+        if timeline.phase == _abi.PHASE_COMPUTE:
+            timeline.switch(_abi.PHASE_COMPUTE, ((name, 1),))
 
-        def enter(*_: object) -> None:
-            if timeline.phase == _abi.PHASE_COMPUTE:
-                timeline.switch(_abi.PHASE_COMPUTE, label)
+    def before(layer: nn.Module, _: object) -> None:
+        if not torch.compiler.is_compiling() and id(layer) in names:
+            enter(names[id(layer)])
 
-        # nn.DataParallel's replicas have their originals' hooks, on threads of their own.
-        def before(module: nn.Module, args: Any) -> None:
-            if module is layer:
-                enter()
+    def after(layer: nn.Module, _: object, output: object) -> None:
+        if torch.compiler.is_compiling() or id(layer) not in names:
+            return
+        if isinstance(output, Tensor) and output.grad_fn is not None:
+            name = names[id(layer)]
+            output.grad_fn.register_prehook(lambda _: enter(name))
+            if isinstance(layer, nn.Linear) and layer.out_features:
+                rows[name] = rows.get(name, 0) + output.numel() // layer.out_features
 
-        def after(module: nn.Module, args: Any, output: object) -> None:
-            if module is layer and isinstance(output, Tensor) and output.grad_fn is not None:
-                output.grad_fn.register_prehook(enter)
-                if isinstance(layer, nn.Linear) and layer.out_features:
-                    rows[name] = rows.get(name, 0) + output.numel() // layer.out_features
-
-        undo.enter_context(layer.register_forward_pre_hook(before))
-        undo.enter_context(layer.register_forward_hook(after))
-
-    for name, layer in layers.items():
-        watch(name, layer)
+    undo.enter_context(register_module_forward_pre_hook(before))
+    undo.enter_context(register_module_forward_hook(after))

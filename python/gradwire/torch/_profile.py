@@ -40,7 +40,7 @@ class Profile:
         self._rows: dict[str, int] = {}
         # The same on every rank.
         self._dice = random.Random(0)
-        self._has_detail = not any(map(is_compiled, modules.values()))
+        self._are_compiled = any(map(is_compiled, modules.values()))
 
     def __enter__(self) -> Self:
         if ACTIVE or self._steps:
@@ -53,7 +53,9 @@ class Profile:
             ACTIVE.append(timeline)
             undo.callback(ACTIVE.clear)
             undo.enter_context(self._undo_detail)
-            Probes(timeline, undo).watch(list(self._modules.values()))
+            Probes(timeline, undo).watch(
+                list(self._modules.values()), are_compiled=self._are_compiled
+            )
             self._start_step(timeline)
             self._undo = undo.pop_all()
         return self
@@ -105,7 +107,7 @@ class Profile:
     def _start_step(self, timeline: Timeline) -> None:
         self._undo_detail.close()
         is_sampled = self._steps < FIRST_DETAILED or self._dice.randrange(DETAIL_RARITY) == 0
-        if is_sampled and self._has_detail:
+        if is_sampled and not self._are_compiled:
             rows = self._rows if self._steps == 0 else {}
             time_layers(timeline, self._layers, rows, self._undo_detail)
         timeline.start_step()

@@ -28,7 +28,7 @@ from ._timeline import span
 SHARED_MEMORY_CAP = 1 << 18
 # A layer goes to a bucket after so many dense exchanges in a row.
 PATIENCE = 3
-# Layers in buckets are looked at again once in so many exchanges, since looking stalls a GPU.
+# The buckets' members are looked at again once in so many exchanges, since looking stalls a GPU.
 REVIEW_PERIOD = 16
 
 
@@ -45,48 +45,37 @@ class Reducer:
         is_shared_memory = self._averages and self._device.type == "cpu"
         self._overlaps = may_overlap and not is_shared_memory
         self._cap = min(cap, SHARED_MEMORY_CAP) if is_shared_memory else cap
-        self._hooks: dict[int, RemovableHandle] = {}
-        self._trained: list[Route] = []
         self._buckets: list[Bucket] = []
         self._bucket_of: dict[int, int] = {}
         # The ids of parameters that have had a gradient since the last exchange.
         self._used: set[int] = set()
-        self._exchanges = 0
-        self._is_armed = self._stays_armed = self._is_queued = False
-        self._reset()
+        self._exchanges, self._is_armed = 0, False
         ROUTES.update({id(route.parameter): route for route in routes})
-        weakref.finalize(self, _remove, self._hooks)
+        weakref.finalize(self, _remove, _hook(routes, _weakly(self._on_gradient)))
+        flags = [route.parameter.requires_grad for route in routes]
+        is_trained = torch.tensor(flags, dtype=torch.float32, device=self._device)
+        dist.all_reduce(is_trained, group=group)
+        for route, ranks in zip(routes, is_trained.tolist(), strict=True):
+            route.is_expected = ranks > 0
+        self._lay_out()
 
     def before_forward(self) -> None:
-        if torch._C._current_graph_task_id() != -1:
-            return
-        # A backward pass that raised has left these.
-        if self._is_queued:
+        # A backward pass that raised has left its state.
+        if self._is_queued and torch._C._current_graph_task_id() == -1:
             self._reset()
-        trained = [route for route in self.routes if route.parameter.requires_grad]
-        # A network that is frozen whole, as a GAN's is for the other's step, keeps its buckets.
-        if trained and trained != self._trained:
-            self._trained = trained
-            self._lay_out()
 
     def after_forward(self, outputs: list[Tensor], *, syncs: bool) -> None:
         """Arms the next backward pass, and any later one that comes through these outputs."""
-        if not any(route.parameter.requires_grad for route in self._trained):
-            return
-        outputs = [output for output in outputs if output.grad_fn is not None]
-        self._is_armed, self._stays_armed = syncs, syncs and not outputs
-        for output in outputs if syncs else []:
-            output.register_hook(_weakly(self._on_output))
+        # A network that is frozen whole, as a GAN's is for the other's step, has nothing to send.
+        if any(route.parameter.requires_grad for route in self.routes):
+            self._is_armed = syncs
+            for output in outputs if syncs else []:
+                if output.grad_fn is not None:
+                    output.register_hook(_weakly(self._on_output))
 
     def _lay_out(self) -> None:
-        for route in self._trained:
-            if id(route.parameter) not in self._hooks:
-                hook = route.parameter.register_post_accumulate_grad_hook(
-                    _weakly(self._on_gradient)
-                )
-                self._hooks[id(route.parameter)] = hook
         # Gradients come in about the reverse of the parameters' order.
-        dense = [route.parameter for route in reversed(self._trained) if not route.is_late]
+        dense = [route.parameter for route in reversed(self.routes) if route.has_bucket]
         self._buckets = [self._bucket(members) for members in grouped(dense, self._cap)]
         self._bucket_of = {id(p): at for at, it in enumerate(self._buckets) for p in it.parameters}
         self._reset()
@@ -119,7 +108,7 @@ class Reducer:
             return
         if at < self._started:
             raise Error(
-                f"layer {ROUTES[id(parameter)].layer} got a second gradient in one backward pass, as "
+                f"layer {ROUTES[id(parameter)].layer} got two gradients in one backward pass, as "
                 "under reentrant checkpointing; pass use_reentrant=False to checkpoint, or "
                 "static_graph=True to the wrapper"
             )
@@ -134,14 +123,23 @@ class Reducer:
 
     @torch.no_grad()
     def _finish(self) -> None:
+        # Reentrant checkpointing runs a backward pass within a node of the real one.
+        if (outer := torch._C._current_autograd_node()) is not None:
+
+            def queue_again(*_: object) -> None:
+                hook.remove()
+                torch.autograd.Variable._execution_engine.queue_callback(self._finish)
+
+            hook = outer.register_hook(queue_again)
+            return
         try:
             with torch.autocast(self._device.type, enabled=False):
                 self._exchange()
         finally:
-            self._is_armed = self._stays_armed
+            self._is_armed = False
             self._used.clear()
             self._reset()
-            for route in self._trained:
+            for route in self.routes:
                 route.rows = 0
 
     def _exchange(self) -> None:
@@ -158,36 +156,33 @@ class Reducer:
                     continue
                 bucket.start(is_async=False)
             bucket.finish(unused)
-        were_late = [route.is_late for route in self._trained]
+        had_buckets = [route.has_bucket for route in self.routes]
         for route, its in states:
             if id(route.parameter) in unused:
-                continue
-            if route.is_late:
+                route.is_expected &= not is_review
+            elif not route.has_bucket:
                 self._exchange_late(route, its)
+                route.is_expected = True
             elif route.limit:
                 route.last_rows = sum(state.rows for state in its)
                 is_few = 0 < 2 * route.last_rows <= route.limit and not route.was_used_outside
                 route.is_late, route.dense_streak = is_review and is_few, 0
-        if were_late != [route.is_late for route in self._trained]:
+        if had_buckets != [route.has_bucket for route in self.routes]:
             self._lay_out()
 
     def _share_states(self, *, is_needed: bool) -> list[tuple[Route, list[State]]]:
         """Each route's state on each rank, or nothing if this rank has no use for them."""
-        is_used = [id(route.parameter) in self._used for route in self._trained]
-        own = [
-            state_of(route, is_used=used) if route.is_late else State(used, Form.DENSE, route.rows)
-            for route, used in zip(self._trained, is_used, strict=True)
-        ]
+        own = [state_of(route, is_used=id(route.parameter) in self._used) for route in self.routes]
         is_gpu, ranks = self._device.type == "cuda", self._group.size()
         sent = torch.tensor(own, dtype=torch.int64, device="cpu", pin_memory=is_gpu)
         sent = sent.to(self._device, non_blocking=True)
         table = sent.new_empty(ranks * len(own), len(State._fields))
         with span(_abi.PHASE_COMMUNICATION, sent=sent.nbytes * (ranks - 1)):
             dist.all_gather_single(table, sent, group=self._group)
-        if not is_needed and all(is_used) and not any(route.is_late for route in self._trained):
+        if not is_needed and len(self._used) == len(self._bucket_of) == len(self.routes):
             return []
         by_route = table.view(ranks, len(own), -1).transpose(0, 1).tolist()
-        pairs = zip(self._trained, by_route, strict=True)
+        pairs = zip(self.routes, by_route, strict=True)
         return [(route, list(map(State._make, its))) for route, its in pairs]
 
     def _exchange_late(self, route: Route, states: list[State]) -> None:
@@ -196,9 +191,9 @@ class Reducer:
             return
         is_first, rows = route.last_rows is None, sum(state.rows for state in states)
         route.last_rows = rows = rows + max(state.shared_rows for state in states)
-        route.was_factored = are_factors(states) and rows <= route.limit
+        route.was_factored = route.is_late and are_factors(states) and rows <= route.limit
         is_any_dense = any(state.form == Form.DENSE for state in states)
-        route.was_used_outside = is_any_dense and rows <= route.limit
+        route.was_used_outside = route.is_late and is_any_dense and rows <= route.limit
         route.dense_streak = 0 if route.was_factored else route.dense_streak + 1
         if route.was_factored:
             exchange_factors(route, states, self._group)
@@ -206,7 +201,7 @@ class Reducer:
         bucket = self._bucket([route.parameter])
         bucket.start(is_async=False)
         bucket.finish(set())
-        route.is_late = route.is_sparse or not (is_first or route.dense_streak >= PATIENCE)
+        route.is_late &= route.is_sparse or not (is_first or route.dense_streak >= PATIENCE)
 
 
 def _weakly(method: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
@@ -221,6 +216,17 @@ def _weakly(method: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
     return hook  # type: ignore[no-any-return]
 
 
-def _remove(hooks: dict[int, RemovableHandle]) -> None:
-    for hook in hooks.values():
+def _hook(routes: list[Route], hook: Callable[[Tensor], None]) -> list[RemovableHandle]:
+    """Frozen parameters get it too, since they may thaw."""
+    hooks = []
+    for parameter in (route.parameter for route in routes):
+        if parameter.is_floating_point() or parameter.is_complex():
+            was_trained = parameter.requires_grad
+            hooks.append(parameter.requires_grad_().register_post_accumulate_grad_hook(hook))
+            parameter.requires_grad_(was_trained)
+    return hooks
+
+
+def _remove(hooks: list[RemovableHandle]) -> None:
+    for hook in hooks:
         hook.remove()

@@ -17,8 +17,9 @@ class Route:
     # Why the limit is 0, if it is.
     obstacle: str = ""
     # Whether it waits for the end of backward, to go as factors or as sparse rows if it can.
-    # If not, it has a place in a bucket.
     is_late: bool = False
+    # Whether it should get a gradient. One that comes unexpected is sent by itself.
+    is_expected: bool = False
     is_sparse: bool = False
     # The rows that this rank's forward passes have given it since the last exchange.
     rows: int = 0
@@ -28,6 +29,10 @@ class Route:
     # Whether some rank's gradient was dense, though the rows were few.
     was_used_outside: bool = False
     dense_streak: int = 0
+
+    @property
+    def has_bucket(self) -> bool:
+        return self.is_expected and not self.is_late
 
 
 # By the parameter's id. A wrapper keeps its routes, and each keeps its parameter.

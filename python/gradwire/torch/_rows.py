@@ -34,6 +34,8 @@ class State(NamedTuple):
 
 
 def state_of(route: Route, *, is_used: bool) -> State:
+    if not route.is_late:
+        return State(is_used, Form.DENSE, route.rows)
     gradient = route.parameter.grad
     if gradient is None:
         return State(is_used, Form.NONE)

@@ -10,5 +10,12 @@ def fresh_keys(store: dist.Store, purpose: str, rank: int) -> dist.Store:
 
     torchrun's store outlives both a group and an attempt.
     """
-    prefix = f"gradwire/{purpose}/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
-    return dist.PrefixStore(f"{prefix}/{store.add(f'{prefix}/uses/{rank}', 1)}", store)
+    return dist.PrefixStore(f"{_prefix(purpose)}/{count_use(store, purpose, rank)}", store)
+
+
+def count_use(store: dist.Store, purpose: str, rank: int) -> int:
+    return int(store.add(f"{_prefix(purpose)}/uses/{rank}", 1))
+
+
+def _prefix(purpose: str) -> str:
+    return f"gradwire/{purpose}/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"

@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
 
 import torch
@@ -15,21 +15,18 @@ from ._lane import Job
 
 
 class Work(dist.Work):
-    """A collective that has been started. On a GPU it is done here once it is queued."""
+    """A collective that has been started. It is done only once its results are, on a GPU too."""
 
-    def __init__(self, results: list[Tensor], device: torch.device | None = None) -> None:
+    def __init__(self, results: list[Tensor], gpu: torch.device | None) -> None:
         super().__init__()
-        self._results, self._device = results, device
-        self._future: Future[list[Tensor]] = Future(devices=[device] if device else None)
+        self._results = results
+        self._future: Future[list[Tensor]] = Future(devices=[gpu] if gpu else None)
         self._done = threading.Event()
         self._error: Exception | None = None
-        self._event: torch.cuda.Event | None = None
 
     def run(self, job: Job) -> None:
         try:
             job()
-            if self._device:
-                self._event = torch.cuda.current_stream(self._device).record_event()
         except Exception as error:
             self._error = error
         self._done.set()
@@ -43,12 +40,10 @@ class Work(dist.Work):
             raise Error(f"a collective has not ended after {timeout}; a rank is late for it")
         if self._error:
             raise self._error
-        if self._event:
-            torch.cuda.current_stream(self._device).wait_event(self._event)
         return True
 
     def is_completed(self) -> bool:
-        return self._done.is_set() and (self._event is None or bool(self._event.query()))
+        return self._done.is_set()
 
     def is_success(self) -> bool:
         return self._error is None
@@ -65,7 +60,7 @@ class Work(dist.Work):
 
 
 class Runner:
-    """Calls that return early go to a thread, or on a GPU to a second stream."""
+    """Calls that return early go to a thread, which has a second stream on a GPU."""
 
     def __init__(self) -> None:
         self._jobs: queue.Queue[Callable[[], None] | None] = queue.Queue()
@@ -74,25 +69,19 @@ class Runner:
         # Held for each job, so that the lane gets one call at a time from all threads.
         self._turn = threading.RLock()
 
-    def start(
-        self, job: Job, results: list[Tensor], sources: Sequence[Tensor] = (), *, is_async: bool
-    ) -> Work:
+    def start(self, job: Job, results: list[Tensor], *, is_async: bool) -> Work:
         gpu = results[0].device if results and results[0].is_cuda else None
         work = Work(results, gpu)
         # A future's callback runs on the thread, and may wait there for a call of its own.
         is_callback = threading.current_thread() is self._thread
-        if is_async and not gpu and not is_callback:
+        if is_async and not is_callback:
+            job = self._on_second_stream(job, gpu) if gpu else job
             self._enqueue(lambda: self._run(work, job))
             return work
         if not is_callback:
             self._jobs.join()
-        if is_async and gpu:
-            with torch.cuda.stream(self._second_stream(gpu, [*results, *sources])):
-                self._run(work, job)
-        else:
-            self._run(work, job)
-        if not is_async:
-            work.wait()
+        self._run(work, job)
+        work.wait()
         return work
 
     def is_idle(self) -> bool:
@@ -113,14 +102,19 @@ class Runner:
 
         work.run(locked)
 
-    def _second_stream(self, gpu: torch.device, tensors: list[Tensor]) -> torch.cuda.Stream:
+    def _on_second_stream(self, job: Job, gpu: torch.device) -> Job:
+        """It follows what the caller's stream has been given so far."""
         if gpu not in self._streams:
             self._streams[gpu] = torch.cuda.Stream(gpu, priority=-1)
-        stream = self._streams[gpu]
-        stream.wait_stream(torch.cuda.current_stream(gpu))
-        for tensor in tensors:
-            tensor.record_stream(stream)
-        return stream
+        stream, ready = self._streams[gpu], torch.cuda.current_stream(gpu).record_event()
+
+        def moved() -> None:
+            with torch.cuda.stream(stream):
+                stream.wait_event(ready)
+                job()
+            stream.synchronize()
+
+        return moved
 
     def _enqueue(self, task: Callable[[], None]) -> None:
         if self._thread is None:
