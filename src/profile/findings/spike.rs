@@ -96,7 +96,8 @@ fn comb(times: &[f64]) -> Option<Comb> {
             return None;
         }
         let [least, middle, most] = [0.0, 0.5, 1.0].map(|at| quantile(hits.clone(), at));
-        let is_alike = ALIKE.get(count - 3).is_none_or(|ratio| most <= ratio * least && least >= clear);
+        let is_alike =
+            ALIKE.get(count - 3).is_none_or(|ratio| most <= ratio * least && least >= clear);
         let is_sure = match count {
             3 => all == 3 && slow.len() == 3 && least >= usual,
             4 => all == 4,

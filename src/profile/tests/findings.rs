@@ -207,7 +207,9 @@ fn cures_for_pytorch_name_no_flag() {
         step.collective(layers[1], 8, 15.0).save = 15.0;
     });
     let messages: Vec<_> = analysis.findings.iter().map(|it| it.message.as_str()).collect();
-    for cure in ["gw.DistributedDataParallel", "no_sync", "num_workers", "batch_sampler", "torch.save"] {
+    for cure in
+        ["gw.DistributedDataParallel", "no_sync", "num_workers", "batch_sampler", "torch.save"]
+    {
         assert!(messages.iter().any(|it| it.contains(cure)), "{cure}: {messages:#?}");
     }
     assert!(!messages.concat().contains("--"), "{messages:#?}");
