@@ -1,6 +1,7 @@
 //! Every system call that the standard library lacks, with a plain POSIX fall-back for each that
 //! is Linux's own.
 
+pub(crate) mod amx;
 pub(crate) mod core;
 #[cfg(feature = "cuda")]
 pub(crate) mod environment;

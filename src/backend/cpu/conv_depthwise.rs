@@ -65,7 +65,7 @@ impl Pass<'_> {
         let (engine, window) = (self.engine, Window::over_input(&self.op));
         let (channels, taps) = (window.pixel_stride, window.columns());
         let parts = engine.stream_parts(dy.len().saturating_mul(taps));
-        let sums = &mut self.depthwise[..parts * 2 * dw.len()];
+        let sums = &mut self.own[..parts * 2 * dw.len()];
         engine.pool.split(parts, parts, [&mut *sums], |part, _, [both]| {
             let (total, sums) = both.split_at_mut(taps * channels);
             total.fill(0.0);
@@ -87,7 +87,7 @@ impl Pass<'_> {
 
     /// Transposes the weight into the workspace, and rounds it to `T`.
     fn taps_first<T: Float>(&mut self, weight: &[f32]) -> Shared {
-        let (channels, transposed) = (self.op.groups, &mut self.depthwise[..weight.len()]);
+        let (channels, transposed) = (self.op.groups, &mut self.own[..weight.len()]);
         self.engine.transpose([channels, weight.len() / channels], weight, transposed);
         transposed.iter_mut().for_each(|weight| *weight = T::from_f32(*weight).to_f32());
         Shared(transposed.as_mut_ptr())

@@ -2,6 +2,8 @@
 //!
 //! It is one product for each [`Phase`] of the stride.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::Cpu;
 use super::conv::Pass;
 use super::product::{Epilogue, Lhs, Operand, Output, Product, Rhs, Rows};
@@ -59,6 +61,9 @@ impl Pass<'_> {
         let op = self.op;
         if op.is_depthwise() {
             return self.depthwise_input_gradient(dy, weight, dx);
+        }
+        if let Some(form) = self.winograd::<T>() {
+            return self.winograd_input_gradient(form, cast_slice(dy), weight, cast_slice_mut(dx));
         }
         let (n, outs) = (op.in_channels / op.groups, op.out_channels / op.groups);
         let filter_len = op.weight_len() / op.out_channels;

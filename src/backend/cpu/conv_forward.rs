@@ -2,6 +2,8 @@
 //!
 //! An implicit GEMM for each group: A is the window over X, read in place, and B is W.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::Cpu;
 use super::conv::Pass;
 use super::product::{Epilogue, Lhs, Operand, Output, Product, Rhs, Rows};
@@ -68,6 +70,9 @@ impl Pass<'_> {
         let (op, Parameters { weight, bias }) = (self.op, parameters);
         if op.is_depthwise() {
             return self.depthwise_forward(x, parameters, y);
+        }
+        if let Some(form) = self.winograd::<T>() {
+            return self.winograd_forward(form, cast_slice(x), parameters, cast_slice_mut(y));
         }
         let window = Window::over_input(&op);
         let (n, k) = (op.out_channels / op.groups, window.columns());

@@ -72,6 +72,10 @@ impl Pass<'_> {
         if op.is_depthwise() {
             return self.depthwise_weight_gradient(x, dy, dw, accumulate);
         }
+        if let Some(form) = self.winograd::<T>() {
+            let flows = [x, dy].map(bytemuck::cast_slice);
+            return self.winograd_weight_gradient(form, flows, dw, accumulate);
+        }
         let window = Window::over_input(&op);
         let (m, n) = (op.out_channels / op.groups, window.columns());
         let product = Product {

@@ -17,7 +17,7 @@ pub enum InstructionSet {
     Portable,
     /// AVX2 with FMA.
     Avx2,
-    /// AVX-512F, and for `bf16` products AVX-512 BF16 where the processor has it.
+    /// AVX-512F, and for `bf16` products AVX-512 BF16 and AMX where the processor has them.
     Avx512,
 }
 
@@ -77,6 +77,8 @@ pub struct Isa {
     set: InstructionSet,
     /// Whether it multiplies pairs of `bf16`s, with AVX-512 BF16.
     pairs: bool,
+    /// Whether it may multiply matrices of them with AMX, if the processor and the system allow.
+    amx: bool,
     /// Runs the set's tile shapes over plain vectors, so that any processor can test them.
     #[cfg(test)]
     emulated: bool,
@@ -88,6 +90,7 @@ impl Isa {
         Self {
             set,
             pairs: set == InstructionSet::Avx512 && has_avx512_bf16(),
+            amx: true,
             #[cfg(test)]
             emulated: false,
         }
@@ -95,7 +98,7 @@ impl Isa {
 
     #[cfg(test)]
     pub fn emulating(set: InstructionSet) -> Self {
-        Self { set, pairs: false, emulated: true }
+        Self { set, pairs: false, amx: false, emulated: true }
     }
 
     #[cfg(test)]
@@ -103,9 +106,16 @@ impl Isa {
         Self { pairs: true, ..Self::emulating(InstructionSet::Avx512) }
     }
 
-    #[cfg(test)]
+    pub fn with_amx(self, amx: bool) -> Self {
+        Self { amx, ..self }
+    }
+
+    #[inline(always)]
     pub fn is_emulated(self) -> bool {
-        self.emulated
+        #[cfg(test)]
+        return self.emulated;
+        #[cfg(not(test))]
+        false
     }
 
     pub fn set(self) -> InstructionSet {
@@ -116,6 +126,12 @@ impl Isa {
     #[inline(always)]
     pub fn pairs<T: Float>(self) -> bool {
         T::DTYPE == DType::Bf16 && self.pairs
+    }
+
+    /// Whether products of `T`s run on AMX.
+    #[inline(always)]
+    pub fn amx<T: Float>(self) -> bool {
+        self.pairs::<T>() && self.amx && (self.is_emulated() || crate::sys::amx::is_permitted())
     }
 
     /// # Safety

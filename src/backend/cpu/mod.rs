@@ -37,6 +37,7 @@ mod source;
 mod tests;
 mod transpose;
 mod vector;
+mod winograd;
 
 use std::fmt;
 use std::sync::Arc;
@@ -47,6 +48,7 @@ pub use self::isa::InstructionSet;
 use self::isa::Isa;
 use self::pool::Pool;
 use self::vector::MAX_LANES;
+use self::winograd::Policy;
 use crate::Result;
 use crate::error::ensure;
 use crate::sys::memory::Pages;
@@ -80,6 +82,7 @@ struct Engine {
     isa: Isa,
     pool: Arc<Pool>,
     level_2_bytes: usize,
+    winograd: Policy,
 }
 
 enum Workspace<'w> {
@@ -100,7 +103,9 @@ impl Cpu<'static> {
 
     /// Uses the widest instruction set, up to `cap`, that the processor has.
     pub fn with_instruction_set(threads: usize, cap: InstructionSet) -> Result<Self> {
-        Self::with_isa(threads, Isa::at_most(cap))
+        let mut cpu = Self::with_isa(threads, Isa::at_most(cap).with_amx(is_on("GRADWIRE_AMX")?))?;
+        cpu.set_winograd(is_on("GRADWIRE_WINOGRAD")?);
+        Ok(cpu)
     }
 
     /// The bytes that this host, or this container, can still allocate, if the system tells.
@@ -115,7 +120,8 @@ impl Cpu<'static> {
             Self::MAX_THREADS
         );
         let pool = Arc::new(Pool::new(threads)?);
-        let engine = Engine { isa, pool, level_2_bytes: isa::level_2_cache_bytes() };
+        let level_2_bytes = isa::level_2_cache_bytes();
+        let engine = Engine { isa, pool, level_2_bytes, winograd: Policy::WhereFaster };
         Ok(Self { engine, workspace: Workspace::Own(Pages::zeroed(0)?) })
     }
 }
@@ -129,6 +135,16 @@ impl Cpu<'_> {
     /// The instruction set that the kernels use.
     pub fn instruction_set(&self) -> InstructionSet {
         self.engine.isa.set()
+    }
+
+    /// Whether `f32` convolutions of 3×3 and stride 1 use Winograd's method where it is faster, as
+    /// they do unless the environment variable `GRADWIRE_WINOGRAD` is 0.
+    ///
+    /// A result is then within 1e-4 of the exact one in relative L2, but an element's error scales
+    /// with its neighbours, and a NaN or an infinity makes NaN of a tile of up to 4×4. Such a layer
+    /// also needs more [workspace](Self::conv2d_workspace).
+    pub fn set_winograd(&mut self, allowed: bool) {
+        self.engine.winograd = if allowed { Policy::WhereFaster } else { Policy::Never };
     }
 
     /// The same threads with your workspace, so that no call allocates. What it holds before and
@@ -179,6 +195,14 @@ impl Cpu<'_> {
         let (scratch, rest) = all[skip..].split_at_mut(scratch_len);
         Ok((&self.engine, scratch, &mut rest[..extra]))
     }
+}
+
+/// Reads an environment variable that can turn something off.
+fn is_on(variable: &str) -> Result<bool> {
+    let value = std::env::var_os(variable).unwrap_or_default();
+    let value = value.to_string_lossy();
+    ensure!(matches!(value.trim(), "" | "0" | "1"), "{variable} must be 0 or 1, not {value:?}");
+    Ok(value.trim() != "0")
 }
 
 impl fmt::Debug for Cpu<'_> {

@@ -11,7 +11,7 @@ use super::super::pool::blocks;
 use super::grid::Task;
 use super::output::Sink;
 use super::{
-    Block, Epilogue, MAX_BLOCK_LEN, MAX_PARTIAL_LEN, Output, Product, STRIP_LEN, STRIP_ROWS,
+    Block, Epilogue, MAX_PARTIAL_LEN, Output, Product, WORKING_LEN, STRIP_ROWS,
     TILE_ROWS, block_size, even_block,
 };
 use crate::tensor::Float;
@@ -49,7 +49,7 @@ impl<T: Float, W: Float, U: Float> Product<T, W, U> {
     ) {
         assert!(STRIP_ROWS * limits[1] <= MAX_PARTIAL_LEN);
         let [depth, width] = block_size::<T>(engine, task, limits);
-        let sums = scratch.wrapping_add(MAX_BLOCK_LEN + STRIP_LEN);
+        let sums = scratch.wrapping_add(WORKING_LEN);
         let last = self.k.saturating_sub(1) / depth * depth..self.k;
         let kept = last.start > 0;
         let most = if kept { MAX_PARTIAL_LEN / width / STRIP_ROWS * STRIP_ROWS } else { self.m };

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use super::super::Engine;
 use super::super::pool::{divisors, share};
-use super::{Lhs, MAX_PARTIAL_LEN, Product, TILE_ROWS};
+use super::{Lhs, MAX_PARTIAL_LEN, Product, TILE_ROWS, amx};
 use crate::tensor::Float;
 
 /// The cycles that a thread must have to do before it is worth starting.
 const GRAIN_CYCLES: f64 = 20_000.0;
+/// The multiply-adds that AMX sustains in a cycle.
+const AMX_PRODUCTS: f64 = 300.0;
 /// The cycles to pack or transpose one element, cache misses included.
 const PACK_CYCLES: f64 = 0.4;
 /// The cycles to add one partial sum that another core wrote.
@@ -35,6 +37,7 @@ pub struct Grid {
     /// Cuts along k. Each layer but the first keeps its own partial sums.
     pub layers: usize,
     panel_width: usize,
+    amx: bool,
 }
 
 /// One thread's box.
@@ -49,20 +52,21 @@ pub struct Task {
 impl Grid {
     /// The grid whose largest box is predicted to finish first. It depends only on the sizes, the
     /// threads and the instruction set, so a repeated product sums in the same order.
-    pub fn choose(
-        product: &Product<impl Float, impl Float, impl Float>,
+    pub fn choose<T: Float>(
+        product: &Product<T, impl Float, impl Float>,
         engine: &Engine,
         ending: Ending,
     ) -> Self {
         let (lanes, panel_width) = engine.isa.widths();
-        let whole = Self { items: 1, rows: 1, columns: 1, layers: 1, panel_width };
+        let amx = ending == Ending::Store && engine.isa.amx::<T>();
+        let whole = Self { items: 1, rows: 1, columns: 1, layers: 1, panel_width, amx };
         let mut best = (whole.cycles(product, lanes, ending), whole);
         let threads = engine.pool.parts(best.0 as usize, GRAIN_CYCLES as usize);
         for items in divisors(threads) {
             for layers in divisors(threads / items) {
                 for rows in divisors(threads / items / layers) {
                     let columns = threads / items / layers / rows;
-                    let grid = Self { items, rows, columns, layers, panel_width };
+                    let grid = Self { items, rows, columns, layers, ..whole };
                     let cycles = grid.cycles(product, lanes, ending);
                     if cycles < best.0 {
                         best = (cycles, grid);
@@ -84,9 +88,9 @@ impl Grid {
         let (row, item) = (part % self.rows, part / self.rows);
         Task {
             items: share(product.batch, 1, self.items, item),
-            rows: share(product.m, TILE_ROWS, self.rows, row),
+            rows: share(product.m, if self.amx { amx::SIDE } else { TILE_ROWS }, self.rows, row),
             columns: share(product.n, self.panel_width, self.columns, column),
-            depth: share(product.k, 16, self.layers, layer),
+            depth: share(product.k, if self.amx { amx::SIDE } else { 16 }, self.layers, layer),
             layer,
         }
     }
@@ -113,7 +117,7 @@ impl Grid {
                 .map(|len| len as f64);
         let a_share = if matches!(product.a.form, Lhs::Columns(_)) { 1.0 } else { STREAM_SHARE };
         // Two multiply-add units, and about one more step of depth to store C.
-        let multiply = m * n * (k + 1.0) / (2 * lanes) as f64;
+        let multiply = m * n * (k + 1.0) / if self.amx { AMX_PRODUCTS } else { (2 * lanes) as f64 };
         let pack = (n + m * a_share) * k * PACK_CYCLES;
         let reduce = if self.layers > 1 { m * n * REDUCE_CYCLES + GRAIN_CYCLES / 4.0 } else { 0.0 };
         let cuts = if ending == Ending::Update && self.columns > 1 { m * CUT_CYCLES } else { 0.0 };

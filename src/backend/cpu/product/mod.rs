@@ -9,10 +9,14 @@
 //!
 //! Operands in `bf16` are widened as they are copied, or with AVX-512 BF16 are multiplied in pairs
 //! along k. Sums are always `f32`, and a narrower C takes them when they are whole (`rounding`).
+//! With AMX they have blocks of their own (`matrices`).
 
+mod amx;
+mod band;
 mod drain;
 mod grid;
 mod lhs;
+mod matrices;
 mod output;
 mod rhs;
 mod rounding;
@@ -49,8 +53,11 @@ const MAX_DEPTH: usize = 576;
 const MAX_BLOCK_LEN: usize = 256 << 10;
 /// The largest box of C for which a thread may take a share of k and keep its own partial sums.
 const MAX_PARTIAL_LEN: usize = 256 << 10;
+/// The scratch for a block of B and some rows of A, which partial sums follow.
+const WORKING_LEN: usize = matrices::ROOM_LEN;
+const _: () = assert!(MAX_BLOCK_LEN + STRIP_LEN <= WORKING_LEN);
 /// The scratch elements of each thread.
-pub const SCRATCH_LEN: usize = MAX_BLOCK_LEN + STRIP_LEN + MAX_PARTIAL_LEN;
+pub const SCRATCH_LEN: usize = WORKING_LEN + MAX_PARTIAL_LEN;
 
 /// A batch of products: a GEMM's, or a convolution's groups. B's elements are rounded to A's type.
 #[derive(Clone, Copy)]
@@ -89,7 +96,7 @@ impl<T: Float, W: Float, U: Float> Product<T, W, U> {
         let scratch = Shared(scratch[..grid.parts() * SCRATCH_LEN].as_mut_ptr());
         let own_scratch = |part: usize| scratch.get().wrapping_add(part * SCRATCH_LEN);
         let partial = |part: usize, task: &grid::Task| {
-            let first = own_scratch(part).wrapping_add(MAX_BLOCK_LEN + STRIP_LEN);
+            let first = own_scratch(part).wrapping_add(WORKING_LEN);
             Output::tight(first, &task.rows, &task.columns)
         };
 
@@ -111,7 +118,12 @@ impl<T: Float, W: Float, U: Float> Product<T, W, U> {
                 // SAFETY: the task is within the product, and the grid splits k only if the box of
                 // C fits this thread's partial sums.
                 unsafe {
-                    if let Some(sums) = sums {
+                    if const { is_narrow::<T>() } && engine.isa.amx::<T>() && !task.depth.is_empty() {
+                        match sums {
+                            Some(sums) => product.run_amx(engine, &task, sums, scratch),
+                            None => product.run_amx(engine, &task, product.c, scratch),
+                        }
+                    } else if let Some(sums) = sums {
                         product.run_box(engine, &task, sums, scratch);
                     } else if const { is_narrow::<U>() } {
                         let (limits, outlet) =
@@ -213,7 +225,8 @@ impl<T: Float, W: Float> Block<T, W> {
         let (packed, strip) = (scratch, scratch.wrapping_add(MAX_BLOCK_LEN));
         let mut a = LhsBlock::<T, PAIRS>::new(a, depths.clone(), strip);
         let (data, form) = (Source::new(b.data), &b.form);
-        let b = PackRhs::<W, T, PAIRS> { data, form, depths, columns, packed };
+        let panel_rows = depths.len().div_ceil(depths_per_lane(PAIRS));
+        let b = PackRhs::<W, T, PAIRS> { data, form, depths, columns, packed, panel_rows };
         // SAFETY: the caller's block is valid, and every strip, tile and panel below is inside it.
         unsafe {
             b.pack(isa);
@@ -236,7 +249,7 @@ impl<T: Float, W: Float> Block<T, W> {
                         tile.multiply::<PAIRS>(isa, lanes);
                         c.after_tile();
                         tile.ahead = 0;
-                        tile.b = tile.b.wrapping_add(b.panel_rows() * panel_width);
+                        tile.b = tile.b.wrapping_add(panel_rows * panel_width);
                     }
                 }
             }

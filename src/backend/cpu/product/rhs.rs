@@ -45,6 +45,8 @@ pub struct PackRhs<'a, W, T, const PAIRS: bool> {
     pub columns: Range<usize>,
     /// Room for the columns, rounded up to whole panels.
     pub packed: *mut f32,
+    /// The rows of each panel. Any that the depths do not fill become zeros.
+    pub panel_rows: usize,
 }
 
 impl<W: Float, T: Float, const PAIRS: bool> Kernel for &PackRhs<'_, W, T, PAIRS> {
@@ -85,11 +87,17 @@ impl<W: Float, T: Float, const PAIRS: bool> PackRhs<'_, W, T, PAIRS> {
         if self.depths.is_empty() {
             return;
         }
+        let (_, width) = isa.widths();
+        let filled = self.depths.len().div_ceil(depths_per_lane(PAIRS));
+        for panel in 0..self.columns.len().div_ceil(width) {
+            let first = self.packed.wrapping_add((panel * self.panel_rows + filled) * width);
+            // SAFETY: these rows are in the panel.
+            unsafe { first.write_bytes(0, (self.panel_rows - filled) * width) };
+        }
         let &Rhs::Columns(stride) = self.form else {
             // SAFETY: as the caller promises.
             return unsafe { isa.run_either::<PAIRS, _>(self) };
         };
-        let (_, width) = isa.widths();
         for panel in blocks(self.columns.clone(), width) {
             let transpose = Transpose {
                 from: self.data.add(panel.start * stride + self.depths.start),
@@ -110,17 +118,11 @@ impl<W: Float, T: Float, const PAIRS: bool> PackRhs<'_, W, T, PAIRS> {
         }
     }
 
-    /// The rows of each panel.
-    #[inline(always)]
-    pub fn panel_rows(&self) -> usize {
-        self.depths.len().div_ceil(depths_per_lane(PAIRS))
-    }
-
     /// Where an element of the block goes, in panels of this width.
     #[inline(always)]
     fn place(&self, width: usize, depth: usize, column: usize) -> *mut f32 {
         let (depth, column) = (depth - self.depths.start, column - self.columns.start);
-        let row = column / width * self.panel_rows() + depth / depths_per_lane(PAIRS);
+        let row = column / width * self.panel_rows + depth / depths_per_lane(PAIRS);
         self.packed.wrapping_add(row * width + column % width)
     }
 

@@ -90,7 +90,7 @@ impl<T: Float, const PAIRS: bool> Kernel for Gather<'_, T, PAIRS> {
 }
 
 /// One row of the strip. Each method needs a processor with `V`, and depths within a block.
-struct Row<const PAIRS: bool>(*mut f32);
+pub struct Row<const PAIRS: bool>(pub *mut f32);
 
 #[allow(unsafe_op_in_unsafe_fn)]
 impl<const PAIRS: bool> Row<PAIRS> {
@@ -112,7 +112,7 @@ impl<const PAIRS: bool> Row<PAIRS> {
     }
 
     #[inline(always)]
-    unsafe fn copy<V: Vector, T: Float>(
+    pub unsafe fn copy<V: Vector, T: Float>(
         &self,
         depth: usize,
         from: *const T,
@@ -135,7 +135,7 @@ impl<const PAIRS: bool> Row<PAIRS> {
     }
 
     #[inline(always)]
-    unsafe fn zero<V: Vector>(&self, depth: usize, len: usize) {
+    pub unsafe fn zero<V: Vector>(&self, depth: usize, len: usize) {
         for at in (0..len).step_by(V::LANES * depths_per_lane(PAIRS)) {
             self.put(depth + at, V::splat(0.0));
         }

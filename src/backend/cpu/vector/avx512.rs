@@ -111,6 +111,16 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn store_in_pairs(self, to: *mut bf16, left: usize) {
+        let rounded = transmute::<__m256bh, __m256i>(_mm512_cvtneps_pbh(self.0));
+        if left >= 16 {
+            _mm256_storeu_si256(to.cast(), rounded);
+        } else {
+            _mm512_mask_storeu_epi16(to.cast(), (1 << left) - 1, _mm512_castsi256_si512(rounded));
+        }
+    }
+
+    #[inline(always)]
     unsafe fn as_first(self) -> Self {
         Self(_mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(self.0))))
     }
@@ -131,6 +141,11 @@ impl Vector for Avx512 {
     #[inline(always)]
     unsafe fn add(self, other: Self) -> Self {
         Self(_mm512_add_ps(self.0, other.0))
+    }
+
+    #[inline(always)]
+    unsafe fn sub(self, other: Self) -> Self {
+        Self(_mm512_sub_ps(self.0, other.0))
     }
 
     #[inline(always)]

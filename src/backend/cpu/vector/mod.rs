@@ -38,6 +38,7 @@ pub trait Vector: Copy {
 
     unsafe fn splat(value: f32) -> Self;
     unsafe fn add(self, other: Self) -> Self;
+    unsafe fn sub(self, other: Self) -> Self;
     unsafe fn mul(self, other: Self) -> Self;
     unsafe fn div(self, other: Self) -> Self;
     unsafe fn sqrt(self) -> Self;
@@ -132,13 +133,20 @@ pub trait Vector: Copy {
         }
     }
 
-    // These four treat a lane as a pair of `bf16`s. Only `Isa::run_paired` may run them.
+    // These five treat a lane as a pair of `bf16`s. Only `Isa::run_paired` may run them.
 
     /// Reads two values for each lane, or as many as are `left`, and makes the others 0.
     #[inline(always)]
     unsafe fn load_pairs<T: Float>(from: *const T, left: usize) -> Self {
         // SAFETY: passed on to the caller.
         unsafe { pairs::load(from, left) }
+    }
+
+    /// [`Self::store_up_to`], by the processor's own rounding.
+    #[inline(always)]
+    unsafe fn store_in_pairs(self, to: *mut bf16, left: usize) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.store_up_to(to, left) }
     }
 
     /// Pairs of these values, which `bf16` holds exactly, and 0.
@@ -227,6 +235,18 @@ pub fn prefetch<T>(address: *const T) {
     // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
     unsafe {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// The same, for a line that would only be in the way in the level-1 cache.
+#[inline(always)]
+pub fn prefetch_to_level_2<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as for `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;

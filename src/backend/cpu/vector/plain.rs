@@ -45,6 +45,10 @@ impl<const LANES: usize, const TILE_VECTORS: usize> Vector for Plain<LANES, TILE
         Self(from_fn(|lane| self.0[lane] + other.0[lane]))
     }
 
+    unsafe fn sub(self, other: Self) -> Self {
+        Self(from_fn(|lane| self.0[lane] - other.0[lane]))
+    }
+
     unsafe fn mul(self, other: Self) -> Self {
         Self(from_fn(|lane| self.0[lane] * other.0[lane]))
     }
