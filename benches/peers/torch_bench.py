@@ -1,7 +1,7 @@
 """Times PyTorch on the CPU at its best settings, and reports as `gradwire bench --json` does.
 
 torch_bench.py step --model FILE --batch N [--ranks N] [--threads N] [--dtype bf16] [--stock]
-torch_bench.py conv --model FILE --batch N [--threads N] [--dtype bf16]
+torch_bench.py conv --model FILE --batch N [--threads N] [--dtype bf16] [--input-gradient]
 torch_bench.py gemm --shape M,N,K [--threads N] [--dtype bf16]
 torch_bench.py all-reduce --bytes N --ranks N
 """
@@ -63,7 +63,7 @@ def conv(args: argparse.Namespace) -> Job:
     """Every conv layer forward and backward, but for the first one's input gradient."""
     model = Model.load(args.model).to(DTYPES[args.dtype]).to(memory_format=torch.channels_last)
     x = torch.rand(args.batch, *model.spec["input"], dtype=DTYPES[args.dtype])
-    return conv_passes(model, x.to(memory_format=torch.channels_last))
+    return conv_passes(model, x.to(memory_format=torch.channels_last), args.input_gradient)
 
 
 def gemm(args: argparse.Namespace) -> Job:
@@ -106,6 +106,7 @@ def main() -> None:
     parser.add_argument("--shape")
     parser.add_argument("--dtype", choices=DTYPES, default="f32")
     parser.add_argument("--stock", action="store_true", help="PyTorch's default settings")
+    parser.add_argument("--input-gradient", action="store_true", help="of the first conv too")
     counts = {"batch": 1, "bytes": 4096, "ranks": 1, "threads": 1, "warmup": 4, "steps": 8}
     for flag, default in counts.items():
         parser.add_argument(f"--{flag}", type=int, default=default)

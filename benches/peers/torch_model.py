@@ -83,8 +83,8 @@ class Model(nn.Module):
         return losses[self.spec["loss"]](output, y.to(output.dtype).reshape(output.shape))
 
 
-def conv_passes(model: Model, image: Tensor) -> Callable[[], None]:
-    """Every conv layer forward and backward, but for the first one's input gradient."""
+def conv_passes(model: Model, image: Tensor, input_gradient: bool = False) -> Callable[[], None]:
+    """Every conv layer forward and backward, but for the first one's input gradient unless asked."""
     calls = []
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d):
@@ -93,7 +93,9 @@ def conv_passes(model: Model, image: Tensor) -> Callable[[], None]:
             )
     with torch.no_grad():
         model(image)
-    cases = [(m, x.requires_grad_(i > 0), dy) for i, (m, x, dy) in enumerate(calls)]
+    cases = [
+        (m, x.requires_grad_(i > 0 or input_gradient), dy) for i, (m, x, dy) in enumerate(calls)
+    ]
 
     def job() -> None:
         for layer, x, dy in cases:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from xml.sax.saxutils import escape
 
 # In pixels.
-MARGIN, NAMES_WIDTH, TOP, ROW, BAR = 20, 190, 96, 30, 20
+MARGIN, NAMES_WIDTH, TOP, ROW, BAR = 20, 230, 96, 30, 20
 # Room after the longest bar, for each character of its label.
 CHARACTER = 8
 

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,18 @@ TIMED_STEPS = 8
 
 # These would hold a side to other kernels or block sizes than it picks for this processor.
 HANDICAPS = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "ONEDNN_MAX_CPU_ISA", "GRADWIRE_CPU"}
+HANDICAPS |= {"GRADWIRE_AMX", "GRADWIRE_WINOGRAD"}
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
 
-Command = Sequence[str | int | Path]
+
+@dataclass(frozen=True)
+class ModelFile:
+    """Stands in a command for the file of a built-in model."""
+
+    name: str
+
+
+Command = Sequence[str | int | Path | ModelFile]
 Event = dict[str, Any]
 
 
@@ -60,17 +70,30 @@ class Programs:
         self.python = Path(output(setup, show_progress=True).strip()) / "python"
         output(["cargo", "build", "--locked", "--release"], show_progress=True)
         metadata = json.loads(output(["cargo", "metadata", "--no-deps", "--format-version", 1]))
-        release = Path(metadata["target_directory"]) / "release"
+        self.release = release = Path(metadata["target_directory"]) / "release"
         self.gradwire = release / "gradwire"
         self.mpi_all_reduce = release / "mpi_all_reduce"
+        output(["cc", "-O2", "-march=native", "-fopenmp", PEERS / "peak.c", "-o", release / "peak"])
         if mpi:
             output(["mpicc", "-O2", PEERS / "mpi_all_reduce.c", "-o", self.mpi_all_reduce])
 
+    def with_files(self, arguments: Command) -> Command:
+        def written(model: ModelFile) -> Path:
+            path = self.release / f"{model.name}.toml"
+            path.write_text(output([self.gradwire, "model", model.name]))
+            return path
+
+        return [written(it) if isinstance(it, ModelFile) else it for it in arguments]
+
+    def peak(self, kind: str, threads: int) -> float:
+        """The most operations or bytes a second."""
+        return float(events_of([self.release / "peak", kind, threads])[-1]["per_second"])
+
     def ours(self, arguments: Command) -> Command:
-        return [self.gradwire, *arguments, "--device", "cpu", "--json"]
+        return [self.gradwire, *self.with_files(arguments), "--device", "cpu", "--json"]
 
     def pytorch(self, arguments: Command) -> Command:
-        return [self.python, PEERS / "torch_bench.py", *arguments]
+        return [self.python, PEERS / "torch_bench.py", *self.with_files(arguments)]
 
     def open_mpi(self, arguments: Command) -> Command:
         # Two virtual processors may be two threads of one core, which is too few to bind by core.
@@ -88,6 +111,17 @@ def cpu_info(field: str) -> list[str]:
     return [line.partition(":")[2].strip() for line in lines if line.startswith(field)]
 
 
+def has_flag(name: str) -> bool:
+    return any(name in flags.split() for flags in cpu_info("flags"))
+
+
+def has_bf16() -> bool:
+    """Without these instructions, PyTorch has no fast bf16 to be compared with."""
+    return has_flag("avx512_bf16")
+
+
 def machine() -> str:
     processor = next(iter(cpu_info("model name")), platform.machine())
-    return f"{processor}, {os.cpu_count()} logical processors"
+    sets = {"amx_bf16": "AMX", "avx512_bf16": "AVX-512 BF16", "avx512f": "AVX-512", "avx2": "AVX2"}
+    widest = next((f" with {name}" for flag, name in sets.items() if has_flag(flag)), "")
+    return f"{processor}{widest}, {os.cpu_count()} logical processors"

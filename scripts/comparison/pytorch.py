@@ -5,8 +5,10 @@ import statistics
 import sys
 from pathlib import Path
 
+from comparison.page import Section, row, verdict
 from comparison.programs import ROOT, Command, events_of, machine, output
 
+SECTION = Section("pytorch")
 # Each row's script and flags, its steps, and the least speed-up.
 ROWS: dict[str, tuple[list[str], int, float]] = {
     "The discriminator": (["discriminator.py"], 12, 1.6),
@@ -29,12 +31,11 @@ def launcher() -> Command:
     return ["env", *SETTINGS, *places, python, *TORCHRUN, *ON_LOOPBACK]
 
 
-def compare(rounds: int) -> bool:
-    """Prints a table, and returns whether every target was met."""
+def compare(docs: Path, rounds: int) -> bool:
+    """Rewrites the table, and returns whether every target was met."""
     start, are_met = launcher(), True
-    print(f"{machine()}. Rounds: {rounds}.\n")
-    print("| script | PyTorch's, ms | gradwire's, ms | speed-up | range | target |")
-    print("|---|--:|--:|--:|--:|---|")
+    lines = [row("script", "PyTorch's, ms", "gradwire's, ms", "speed-up", "range", "target")]
+    lines.append("|---|--:|--:|--:|--:|---|")
     for name, ((script, *flags), steps, least) in ROWS.items():
         job: Command = [*start, ROOT / "python/examples" / script, *flags, "--steps", steps]
         times: dict[bool, list[float]] = {True: [], False: []}
@@ -47,9 +48,7 @@ def compare(rounds: int) -> bool:
         ratios = [a / b for a, b in zip(times[True], times[False], strict=True)]
         ratio = statistics.median(ratios)
         are_met &= ratio >= least
-        print(
-            f"| {name} | {theirs:,.0f} | {ours:,.0f} | {ratio:.2f}× | {min(ratios):.2f} to "
-            f"{max(ratios):.2f} | {least}×, {'met' if ratio >= least else 'MISSED'} |",
-            flush=True,
-        )
+        speed = f"{ratio:.2f}×", f"{min(ratios):.2f} to {max(ratios):.2f}"
+        lines.append(row(name, f"{theirs:,.0f}", f"{ours:,.0f}", *speed, verdict(ratio, least)))
+    SECTION.publish(docs, "\n".join([*lines, "", f"{machine()}. Rounds: {rounds}."]))
     return are_met

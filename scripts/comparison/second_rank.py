@@ -2,10 +2,10 @@
 
 import statistics
 import sys
-import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from comparison.page import Section, paragraph, row
 from comparison.plot import Bar, Panel, bar_chart
 from comparison.programs import (
     MODEL,
@@ -18,11 +18,7 @@ from comparison.programs import (
     median_step_ms,
 )
 
-PAGE, PLOT = "performance.md", "second-rank.svg"
-BEGIN, END = (
-    "<!-- scripts/compare second-rank: begin -->",
-    "<!-- scripts/compare second-rank: end -->",
-)
+SECTION = Section("second-rank")
 PHASES = ["compute", "update", "communication", "waiting"]
 
 
@@ -109,10 +105,6 @@ def targets(results: Results) -> list[tuple[str, str, str, bool]]:
     ]
 
 
-def row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
 def section(results: Results, steps: int) -> str:
     """The Markdown that stands between the marks."""
     rounds = len(results[TWO].step_ms)
@@ -127,7 +119,7 @@ def section(results: Results, steps: int) -> str:
         + (f"{', '.join(chosen)}, and otherwise `dense`." if chosen else "`dense` throughout.")
     )
     lines = [
-        f"![Samples a second, and the peak memory of a rank, for each row of the table]({PLOT})",
+        f"![Samples a second, and the peak memory of a rank, for each row]({SECTION.plot})",
         "",
         row("", "samples/s", "step, ms", *PHASES, "sent a step, MB", "peak memory, MiB"),
         "|---|" + "--:|" * (len(PHASES) + 4),
@@ -144,7 +136,7 @@ def section(results: Results, steps: int) -> str:
     lines += ["", row("under `auto`", "measured", "target"), "|---|--:|---|"]
     for what, figure, target, met in targets(results):
         lines.append(row(what, figure, f"{target}, {'met' if met else 'MISSED'}"))
-    return "\n".join([*lines, "", textwrap.fill(notes, 110)])
+    return "\n".join([*lines, "", paragraph(notes)])
 
 
 def plot(results: Results) -> str:
@@ -170,30 +162,11 @@ def plot(results: Results) -> str:
     )
 
 
-def around_marks(page: Path) -> tuple[str, str]:
-    """The page's text before the table and after it."""
-    try:
-        text = page.read_text(encoding="utf-8")
-    except OSError as error:
-        sys.exit(f"{page}: {error.strerror}")
-    before, _, rest = text.partition(BEGIN)
-    _, end, after = rest.partition(END)
-    if not end:
-        sys.exit(f"{page} has no place for the table; add the lines {BEGIN} and {END}")
-    return before, after
-
-
 def publish(docs: Path, results: Results, steps: int) -> bool:
     """Prints the table, rewrites it and the plot, and returns whether every target was met."""
-    text = section(results, steps)
-    print(text)
-    before, after = around_marks(docs / PAGE)
-    (docs / PAGE).write_text(f"{before}{BEGIN}\n\n{text}\n\n{END}{after}", encoding="utf-8")
-    (docs / PLOT).write_text(plot(results), encoding="utf-8")
+    SECTION.publish(docs, section(results, steps), plot(results))
     return all(met for *_, met in targets(results))
 
 
 def compare(docs: Path, rounds: int, steps: int) -> bool:
-    # A page with no place for the table is refused before minutes of timing.
-    around_marks(docs / PAGE)
     return publish(docs, time_sides(Programs(mpi=False), rounds, steps), steps)

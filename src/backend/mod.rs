@@ -14,4 +14,4 @@ mod window;
 #[cfg(feature = "train")]
 pub(crate) use layers::{Layers, NormalizedOn};
 #[cfg(feature = "train")]
-pub(crate) use traits::{Backend, Description, Labels, Sink, Stream};
+pub(crate) use traits::{Backend, ConvMethod, Description, Labels, Sink, Stream};

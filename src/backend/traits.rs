@@ -33,6 +33,14 @@ pub(crate) enum Sink<'a, B: Backend> {
     Partial(B::ViewMut<'a, f32>),
 }
 
+/// What makes a device's convolutions faster, where a user can turn that off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ConvMethod {
+    Plain,
+    Winograd,
+    Amx,
+}
+
 /// What a run is on.
 pub(crate) struct Description {
     /// As `--device` spells it.
@@ -65,6 +73,9 @@ pub(crate) trait Backend: Sized + 'static {
     /// Whether products run on a CPU's own `bf16` instructions, which round unlike its others.
     fn multiplies_pairs(&self) -> bool {
         false
+    }
+    fn conv_method(&self) -> ConvMethod {
+        ConvMethod::Plain
     }
     /// The free bytes of the device's own memory, or none if its buffers are in the host's.
     fn own_memory(&self) -> Result<Option<u64>>;

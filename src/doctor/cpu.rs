@@ -8,6 +8,10 @@ use crate::tensor::{DType, Float, bf16};
 use crate::{Cpu, Result};
 
 impl Machine for Cpu<'static> {
+    fn allow_winograd(&mut self, allowed: bool) {
+        self.set_winograd(allowed);
+    }
+
     fn run(
         &mut self,
         call: &Call,

@@ -15,6 +15,9 @@ pub trait Machine {
         outputs: &mut [Block],
         room: Room,
     ) -> Result<()>;
+
+    /// As [`Cpu::set_winograd`](crate::Cpu::set_winograd), for a back end that has the method.
+    fn allow_winograd(&mut self, _allowed: bool) {}
 }
 
 /// What is done with a case's jobs.

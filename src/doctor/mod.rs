@@ -83,7 +83,8 @@ impl Subject {
     /// The cases that apply. Later releases add to them, and may rename them.
     pub fn cases(&self) -> Vec<Case> {
         let applies = |case: &Case| {
-            (self.is_gpu || !case.needs_gpu) && (self.arithmetic == Arithmetic::F32 || case.typed)
+            let has_method = if self.is_gpu { !case.winograd } else { !case.needs_gpu };
+            has_method && (self.arithmetic == Arithmetic::F32 || case.typed)
         };
         list::cases().into_iter().filter(applies).collect()
     }
@@ -92,6 +93,8 @@ impl Subject {
     ///
     /// Returns the largest error in an `f32` result, as a share of what rounding may cause.
     pub fn check(&mut self, case: &Case) -> Result<f64> {
+        self.reference.set_winograd(false);
+        self.machine.allow_winograd(case.winograd);
         let mut maker = Maker::new(&case.name, self.arithmetic, case.exact, &mut self.reference);
         let mut worst = 0.0_f64;
         for job in (case.make)(&mut maker).map_err(|error| error.at(&case.name))? {
@@ -121,6 +124,8 @@ pub struct Case {
     large: bool,
     /// Whether the CPU has no such call.
     needs_gpu: bool,
+    /// Whether it is for the CPU's Winograd method. All other convs are direct.
+    winograd: bool,
     /// Whether the arithmetic changes what it runs.
     typed: bool,
 }

@@ -13,11 +13,15 @@
 use super::job::{Call, Expected, Job, Tensor, stored};
 use super::maker::Maker;
 use crate::Result;
+use crate::backend::cpu::winograd_time_share;
+use crate::error::ensure;
 use crate::ops::{Activation, Conv2d, Gemm, Linear};
 use crate::tensor::DType;
 
 /// The roundings that do not grow with k: the reference's last few, the scaling, and the bias.
 const FIXED_ROUNDINGS: f32 = 4.0;
+/// Of the root of a result's mean square. With each element inside it, so is the whole in L2.
+const WINOGRAD_BOUND: f32 = 1e-4;
 /// A sigmoid's own error, in ε: an exponential, a sum and a quotient on each side.
 pub const SIGMOID_ROUNDINGS: f32 = 8.0;
 
@@ -140,6 +144,17 @@ impl Maker<'_> {
             let (seen, inputs) = ([self.factor(&x), self.factor(&dy)], vec![x, dy]);
             let expected = self.gradients(call, [&seen, &inputs], &outputs, &depths)?;
             jobs.push(Job { call, inputs, outputs, expected });
+        }
+        Ok(jobs)
+    }
+
+    /// The same under the bound of Winograd's method, whose errors follow no one element's terms.
+    pub fn winograd(&mut self, op: Conv2d) -> Result<Vec<Job>> {
+        ensure!(winograd_time_share(&op) < 1.0, "Winograd's method does not take this layer");
+        let mut jobs = self.conv(op, Wanted::ALL)?;
+        for Expected { values, bounds } in jobs.iter_mut().map(|job| &mut job.expected[0]) {
+            let squares: f64 = values.iter().map(|&value| f64::from(value).powi(2)).sum();
+            bounds.fill(WINOGRAD_BOUND * (squares / values.len() as f64).sqrt() as f32);
         }
         Ok(jobs)
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::link::Link;
 use super::{Curve, duration};
 use crate::Result;
+use crate::backend::cpu::winograd_time_share;
 use crate::comm::{Fabric, Speed};
 use crate::error::ensure;
 use crate::ops::Conv2d;
@@ -28,6 +29,8 @@ pub struct Figures {
     /// By rising thinness. There is at least one.
     pub(crate) convs: Vec<ConvTimes>,
     pub(crate) depthwise: ConvTimes,
+    /// Whether the layers that suit Winograd's method use it.
+    pub(crate) has_winograd: bool,
     /// The seconds to read and write an element, by the elements of the array.
     pub(crate) pass: Curve,
     pub(crate) link: Link,
@@ -59,7 +62,7 @@ pub(crate) struct LinearTimes {
     pub stateless: f64,
 }
 
-/// The seconds for each weight of a convolution.
+/// The seconds for each weight of a convolution, as direct sums would take them.
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "train", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct ConvTimes {
@@ -72,6 +75,11 @@ pub(crate) struct ConvTimes {
 pub(crate) fn thinness(op: &Conv2d) -> f64 {
     let window = op.weight_len() / op.out_channels;
     1.0 / window as f64 + op.groups as f64 / op.out_channels as f64
+}
+
+/// A convolution's time, as a share of what direct sums would take.
+pub(crate) fn conv_share(op: &Conv2d, has_winograd: bool) -> f64 {
+    if has_winograd { winograd_time_share(op) } else { 1.0 }
 }
 
 impl Figures {
@@ -104,6 +112,7 @@ impl Figures {
             }],
             convs: vec![conv.clone()],
             depthwise: conv,
+            has_winograd: false,
             pass: Curve::flat(2.0 * element),
             link: Link { latency: CALL, ..Link::nominal(Speed::CORES) },
         }
@@ -230,7 +239,8 @@ impl Figures {
             [only] => point(only)[1],
             all => all.iter().map(point).collect::<Curve>().amount(thinness(op)),
         };
-        self.call + op.weight_len() as f64 * each
+        let share = conv_share(&Conv2d { batch: rows.ceil() as usize, ..*op }, self.has_winograd);
+        self.call + op.weight_len() as f64 * each * share
     }
 
     /// The seconds to read `len` elements and write as many.

@@ -12,7 +12,8 @@ pub(crate) fn is_permitted() -> bool {
             let features = std::arch::x86_64::__cpuid_count(7, 0).edx;
             #[allow(unsafe_code)]
             // SAFETY: this request takes no pointer.
-            let request = || unsafe { libc::syscall(libc::SYS_arch_prctl, REQUEST_STATE, TILE_DATA) };
+            let request =
+                || unsafe { libc::syscall(libc::SYS_arch_prctl, REQUEST_STATE, TILE_DATA) };
             features & BF16_AND_TILES == BF16_AND_TILES && request() == 0
         });
         *ANSWER

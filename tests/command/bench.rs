@@ -20,6 +20,8 @@ fn rates_count_the_work() {
     );
     let narrow = "bench conv --model fashion --batch 2 --device cpu --dtype bf16";
     assert_eq!(amount(narrow, "gflops", "median_ms"), conv);
+    let whole = "bench conv --model fashion --batch 2 --input-gradient";
+    assert_eq!(amount(whole, "gflops", "median_ms"), 2.0 * 3.0 * (first + second));
     let all_reduce = "bench all-reduce --bytes 1200 --ranks 3";
     assert_eq!(amount(all_reduce, "bus_gb_per_s", "median_ms"), 1600.0);
     assert_eq!(amount(all_reduce, "ordinary_bus_gb_per_s", "ordinary_median_ms"), 1600.0);

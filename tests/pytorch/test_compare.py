@@ -1,24 +1,18 @@
-"""`scripts/compare second-rank` reports what its runs gave. Made-up runs stand in for them here."""
+"""`scripts/compare` reports what its runs gave. Made-up runs stand in for them here."""
 
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from comparison import second_rank
-from comparison.programs import WARMUP_STEPS, Event
-from comparison.second_rank import (
-    BEGIN,
-    END,
-    ONE,
-    PAGE,
-    PLOT,
-    TORCH_ONE,
-    TORCH_TWO,
-    TWO,
-    Result,
-    Side,
-)
+from comparison import deepbench, peers, rows, second_rank
+from comparison.page import PAGE, Section
+from comparison.programs import ROOT, WARMUP_STEPS, Event
+from comparison.second_rank import ONE, TORCH_ONE, TORCH_TWO, TWO, Result, Side
+
+(BEGIN, END), PLOT = second_rank.SECTION.marks, second_rank.SECTION.plot
 
 
 def run(side: Side, ms: float) -> list[Event]:
@@ -61,6 +55,63 @@ def test_a_new_table_replaces_the_last_and_a_miss_is_told(tmp_path: Path) -> Non
 
 
 def test_a_page_without_marks_is_refused_before_any_timing(tmp_path: Path) -> None:
-    (tmp_path / PAGE).write_text(f"{END}\n{BEGIN}\n")
-    with pytest.raises(SystemExit, match="no place for the table"):
-        second_rank.compare(tmp_path, rounds=1, steps=1)
+    (tmp_path / PAGE).write_text("\n".join([*peers.SECTION.marks, END, BEGIN]))
+    command = [sys.executable, ROOT / "scripts/compare", "--docs", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert f"no place for the table; add the lines {BEGIN}" in result.stderr
+
+
+def test_the_docs_have_a_place_for_every_section() -> None:
+    for name in ["peers", "second-rank", "pytorch", "deepbench"]:
+        assert all(Section(name).around(ROOT / "docs"))
+
+
+def timed(row: rows.Row, ratios: list[float]) -> peers.Result:
+    ours = [{"median_ms": 100.0, "gflops": 50.0}] * len(ratios)
+    return peers.Result(row, ours, [{"median_ms": 100 * ratio} for ratio in ratios])
+
+
+def test_rows_give_their_share_of_the_peak_that_bounds_them(tmp_path: Path) -> None:
+    (tmp_path / PAGE).write_text("\n".join(peers.SECTION.marks))
+    peaks = {
+        (kind, n): n * (1e11 if kind == "f32" else 1e10) for kind in peers.PEAKS for n in (1, 2)
+    }
+    every = rows.all_rows()
+    peers.publish(
+        tmp_path, every, [timed(it, [2, 1, 1.2]) for it in every if not it.is_bf16], peaks
+    )
+    text = (tmp_path / PAGE).read_text()
+    ending = "PyTorch | 120 | 1.20× | 1.00 to 2.00 |"
+    assert f"| GEMM 512×512×512, f32 | 2 | 100 | 25% of f32 | {ending} 1.0×, met |" in text
+    assert f"| GEMM 4×1024×131072, f32 | 1 | 100 | 54% of read | {ending} 1.0×, met |" in text
+    assert f"| VGG19's convs, f32 | 1 | 100 | 50% of f32 | {ending} 1.3×, MISSED |" in text
+    assert "| VGG19's step, bf16 | 1 |  |  |  |  |  |  | 1.2×, not measured |" in text
+    plot = ElementTree.parse(tmp_path / peers.SECTION.plot)
+    assert [len(plot.findall(f"{{*}}rect[@class='{it}']")) for it in ("default", "peer")] == [8, 12]
+
+
+def test_shapes_are_drawn_from_the_small_training_problems_alone(tmp_path: Path) -> None:
+    def header(name: str, training: list[str]) -> None:
+        listed = ",\n".join(f"std::make_tuple({it})" for it in training)
+        other = "std::make_tuple(" + ", ".join(["7"] * 11) + ")"
+        text = f"training_set = {{\n{listed}\n}};\ninference_set = {{ {other} }};"
+        (tmp_path / f"code/kernels/{name}_problems.h").write_text(text)
+
+    with pytest.raises(SystemExit, match="takes a clone"):
+        deepbench.draw(tmp_path)
+    (tmp_path / "code/kernels").mkdir(parents=True)
+    gemms = [f"{m}, 2, 3, {it}, false" for m in range(1, 31) for it in ("true", "false")]
+    header("gemm", [*gemms, "5000, 5000, 1000, false, false"])
+    header("conv", [f"9, 8, 4, {n}, 5, 3, 2, 1, 0, 2, 2" for n in range(1, 61)])
+    gemms, convs = deepbench.draw(tmp_path)
+    assert gemms == [(m, 2, 3) for m in range(1, 31)]
+    assert len(set(convs)) == 30
+    assert deepbench.draw(tmp_path)[1] == convs
+    assert deepbench.conv_flops((9, 8, 4, 1, 5, 3, 2, 1, 0, 2, 2)) == 2 * (5 * 4) * 5 * (4 * 3 * 2)
+
+    measured = [timed(deepbench.conv(it, tmp_path, 1), [1.0]) for it in convs]
+    slow = timed(rows.gemm((1, 2, 3), "f32", 1, 0.7), [0.5])
+    text = deepbench.section([[slow, *measured[1:], *measured]] * 2)
+    assert "| 30 GEMMs | 2 | 0.50× | 1.00× | 1.00× | GEMM 1×2×3, f32 | 0.7×, MISSED |" in text
+    assert text.count("0.7×, met") == 2

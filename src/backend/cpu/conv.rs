@@ -36,7 +36,11 @@ impl Cpu<'_> {
 
     /// A depthwise pass keeps a transposed weight, or two sets of sums for one in each thread.
     fn own_len(&self, op: &Conv2d) -> usize {
-        if op.is_depthwise() { self.threads() * 2 * op.weight_len() } else { self.engine.winograd_len(op) }
+        if op.is_depthwise() {
+            self.threads() * 2 * op.weight_len()
+        } else {
+            self.engine.winograd_len(op)
+        }
     }
 }
 

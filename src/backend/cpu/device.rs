@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use super::Cpu;
 use crate::Result;
-use crate::backend::{Backend, Description, Labels, Sink, Stream};
+use crate::backend::{Backend, ConvMethod, Description, Labels, Sink, Stream};
 use crate::ops::{
     Activation, Conv2d, Factors, Gradients, Linear, LinearUpdate, Objective, Optimizer, Parameters,
     Saved, Slices, Targets, Trainable,
 };
 use crate::sys::memory::Pages;
-use crate::tensor::{Element, Float};
+use crate::tensor::{DType, Element, Float};
 
 /// A [`Cpu`] whose activations have the type `F`: `f32` or `bf16`.
 pub(crate) struct Processor<F> {
@@ -45,6 +45,14 @@ impl<F: Float> Backend for Processor<F> {
 
     fn multiplies_pairs(&self) -> bool {
         self.cpu.engine.isa.pairs::<F>()
+    }
+
+    fn conv_method(&self) -> ConvMethod {
+        match F::DTYPE {
+            DType::F32 if self.cpu.allows_winograd() => ConvMethod::Winograd,
+            _ if self.cpu.engine.isa.amx::<F>() => ConvMethod::Amx,
+            _ => ConvMethod::Plain,
+        }
     }
 
     fn own_memory(&self) -> Result<Option<u64>> {

@@ -49,8 +49,10 @@ use self::isa::Isa;
 use self::pool::Pool;
 use self::vector::MAX_LANES;
 use self::winograd::Policy;
+pub(crate) use self::winograd::time_share as winograd_time_share;
 use crate::Result;
 use crate::error::ensure;
+use crate::ops::Conv2d;
 use crate::sys::memory::Pages;
 
 /// Runs kernels on this processor.
@@ -145,6 +147,15 @@ impl Cpu<'_> {
     /// also needs more [workspace](Self::conv2d_workspace).
     pub fn set_winograd(&mut self, allowed: bool) {
         self.engine.winograd = if allowed { Policy::WhereFaster } else { Policy::Never };
+    }
+
+    /// Whether [Winograd's method](Self::set_winograd) computes this convolution's passes in `f32`.
+    pub fn uses_winograd(&self, op: &Conv2d) -> bool {
+        self.engine.winograd.form(op).is_some()
+    }
+
+    pub(crate) fn allows_winograd(&self) -> bool {
+        self.engine.winograd != Policy::Never
     }
 
     /// The same threads with your workspace, so that no call allocates. What it holds before and

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use gradwire::{Error, ErrorKind, Result};
+use gradwire::{Cpu, Error, ErrorKind, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat, stat};
 use serde_json::{Value, json};
@@ -101,6 +101,15 @@ pub fn wait_for_room(gives_up: impl Fn() -> bool) -> bool {
 /// Writes a line to standard error. A run does not stop because nobody reads that.
 pub fn note(text: &str) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// What follows the name of a processor's kernels, if it has instructions for `bf16`.
+pub fn bf16_instructions(cpu: &Cpu<'_>) -> &'static str {
+    match (cpu.uses_avx512_bf16(), cpu.uses_amx()) {
+        (false, _) => "",
+        (true, false) => " with AVX-512 BF16",
+        (true, true) => " with AVX-512 BF16 and AMX",
+    }
 }
 
 /// Names from users' files stay text: their control characters do not reach the terminal.

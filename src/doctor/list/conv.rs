@@ -12,6 +12,10 @@ fn conv(name: &str, builder: Conv2dBuilder) -> Case {
     passes(name, builder, Wanted::ALL)
 }
 
+fn winograd(name: &str, builder: Conv2dBuilder) -> Case {
+    case(format!("conv/Winograd, {name}"), move |maker| maker.winograd(builder.build()?)).winograd()
+}
+
 /// A 3×3 kernel that keeps the image's size.
 fn same(input: [usize; 4], out_channels: usize) -> Conv2dBuilder {
     Conv2d::builder(input, out_channels, [3, 3]).padding([1, 1])
@@ -76,6 +80,12 @@ pub fn cases() -> Vec<Case> {
         conv("depthwise, batch of 140,000", of([140_000, 2, 1, 1], 2, [1, 1]).groups(2))
             .exact()
             .large(),
+    ]);
+    cases.extend([
+        winograd("4×4 tiles", same([2, 40, 11, 14], 72)),
+        winograd("2×2 tiles", same([24, 72, 2, 2], 80)),
+        winograd("no padding", of([3, 32, 30, 30], 32, [3, 3])),
+        winograd("256×32×32 to 512", same([1, 256, 32, 32], 512)).large(),
     ]);
     // Some of the discriminator's layers, on one image.
     for [ins, side, outs, stride] in [[3, 256, 64, 1], [64, 256, 64, 2], [256, 32, 512, 1]] {

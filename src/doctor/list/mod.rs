@@ -50,6 +50,7 @@ pub fn case(
         exact: false,
         large: false,
         needs_gpu: false,
+        winograd: false,
         typed: true,
     }
 }
@@ -65,6 +66,10 @@ impl Case {
 
     fn gpu_only(self) -> Self {
         Self { needs_gpu: true, ..self }
+    }
+
+    fn winograd(self) -> Self {
+        Self { winograd: true, ..self.untyped() }
     }
 
     fn untyped(self) -> Self {

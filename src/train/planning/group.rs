@@ -10,7 +10,7 @@ use crate::train::terms::checksum;
 use crate::train::{Precision, default_threads};
 
 /// Raise this whenever the figures come to mean something else.
-const FIGURES_VERSION: u32 = 4;
+const FIGURES_VERSION: u32 = 5;
 
 /// It is the same on every rank, but for the words of `kind`.
 pub(super) struct Group {
@@ -45,10 +45,8 @@ impl Group {
                     true => "avx".to_owned(),
                     false => std::env::consts::ARCH.to_owned(),
                 };
-                (
-                    format!("{processor}, {cores} cores, {kernels}, {dtype}, {threads} threads"),
-                    family,
-                )
+                let kernels = format!("{kernels} ({:?}), {dtype}", backend.conv_method());
+                (format!("{processor}, {cores} cores, {kernels}, {threads} threads"), family)
             }
         };
         let all = gather(comm, [checksum(&own), checksum(&arithmetic)])?;

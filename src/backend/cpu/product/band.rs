@@ -78,7 +78,8 @@ impl Bands {
             let mut x = across.start;
             while x < across.end {
                 let first = (y * window.across.taps + x) * channels;
-                let (start, end) = (first.max(depths.start), depths.end.min(first + joined * channels));
+                let (start, end) =
+                    (first.max(depths.start), depths.end.min(first + joined * channels));
                 if start < end {
                     // SAFETY: these taps are in the image, and their depths in the block.
                     unsafe {

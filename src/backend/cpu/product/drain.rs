@@ -11,8 +11,8 @@ use super::super::pool::blocks;
 use super::grid::Task;
 use super::output::Sink;
 use super::{
-    Block, Epilogue, MAX_PARTIAL_LEN, Output, Product, WORKING_LEN, STRIP_ROWS,
-    TILE_ROWS, block_size, even_block,
+    Block, Epilogue, MAX_PARTIAL_LEN, Output, Product, STRIP_ROWS, TILE_ROWS, WORKING_LEN,
+    block_size, even_block,
 };
 use crate::tensor::Float;
 

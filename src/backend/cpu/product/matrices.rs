@@ -127,7 +127,8 @@ impl Block<'_> {
                 let band = self.a.load(engine.isa, rows.clone());
                 let next = self.a.in_place(rows.end).filter(|_| rows.end < self.rows.end);
                 for (index, columns) in blocks(self.columns.clone(), SIDE).enumerate() {
-                    let b = self.b.add(index / 2 * steps * SIDE / 2 * PANEL_WIDTH + index % 2 * SIDE);
+                    let b =
+                        self.b.add(index / 2 * steps * SIDE / 2 * PANEL_WIDTH + index % 2 * SIDE);
                     let ahead = match next {
                         Some(next) => (next, index * fetched..SIDE.min((index + 1) * fetched)),
                         None => (band, 0..0),

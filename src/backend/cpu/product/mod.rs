@@ -118,7 +118,8 @@ impl<T: Float, W: Float, U: Float> Product<T, W, U> {
                 // SAFETY: the task is within the product, and the grid splits k only if the box of
                 // C fits this thread's partial sums.
                 unsafe {
-                    if const { is_narrow::<T>() } && engine.isa.amx::<T>() && !task.depth.is_empty() {
+                    if const { is_narrow::<T>() } && engine.isa.amx::<T>() && !task.depth.is_empty()
+                    {
                         match sums {
                             Some(sums) => product.run_amx(engine, &task, sums, scratch),
                             None => product.run_amx(engine, &task, product.c, scratch),

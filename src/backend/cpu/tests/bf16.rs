@@ -17,16 +17,20 @@ fn in_pairs(threads: usize) -> Cpu<'static> {
     Cpu::with_isa(threads, Isa::emulating_pairs()).unwrap()
 }
 
-/// Each native set, and AVX-512's tiles over plain vectors, with and without pairs.
+/// Each native set, and AVX-512's tiles over plain vectors, with and without pairs and AMX.
 fn on_every_bf16_cpu(mut test: impl FnMut(&mut Cpu<'static>)) {
     static NOTE: Once = Once::new();
-    if !Isa::at_most(InstructionSet::Avx512).pairs::<bf16>() {
-        let note = "note: AVX-512 BF16 kernels did not run natively";
+    let widest = Isa::at_most(InstructionSet::Avx512);
+    if !widest.amx::<bf16>() {
+        let missing = if widest.pairs::<bf16>() { "AMX" } else { "AVX-512 BF16 and AMX" };
+        let note = format!("note: {missing} kernels did not run natively");
         NOTE.call_once(|| writeln!(std::io::stderr(), "{note}").unwrap());
     }
     let sets = [InstructionSet::Portable, InstructionSet::Avx2, InstructionSet::Avx512];
     let native = sets.into_iter().filter(|&set| set <= InstructionSet::native()).map(Isa::at_most);
-    for isa in native.chain([Isa::emulating(InstructionSet::Avx512), Isa::emulating_pairs()]) {
+    let native = native.chain(widest.amx::<bf16>().then_some(widest.with_amx(false)));
+    let paired = [false, true].map(|amx| Isa::emulating_pairs().with_amx(amx));
+    for isa in native.chain([Isa::emulating(InstructionSet::Avx512)]).chain(paired) {
         for (threads, level_2_bytes) in [(1, 512 << 10), (4, 32 << 10)] {
             let mut cpu = Cpu::with_isa(threads, isa).unwrap();
             cpu.engine.level_2_bytes = level_2_bytes;
@@ -167,14 +171,39 @@ fn gemms_match_the_reference() {
 /// So many sums wait for the last block of depth that they are taken in two boxes.
 #[test]
 fn sums_that_overfill_the_scratch_are_those_of_f32() {
-    let ([m, n, k], mut dice) = ([600, 500, 1200], Dice::in_bf16(2));
+    let ([m, n, k], mut dice) = ([600, 500, 2310], Dice::in_bf16(2));
     let (a, b) = (linear::coarse(&mut dice, m * k), linear::coarse(&mut dice, k * n));
     let (op, mut wide) = (Gemm::builder(m, n, k).build().unwrap(), vec![0.0; m * n]);
     let (mut cpu, mut c) = (Cpu::new(1).unwrap(), Narrow::poisoned(m * n));
     cpu.engine.level_2_bytes = 2 << 20;
     cpu.gemm(&op, &a, &b, &mut wide).unwrap();
-    cpu.gemm_bf16(&op, &Narrow::of(&a), &Narrow::of(&b), &mut c).unwrap();
-    assert!(*c == *Narrow::new(&wide, 0));
+    for amx in [false, true] {
+        cpu.engine.isa = cpu.engine.isa.with_amx(amx);
+        c.fill(bf16::NAN);
+        cpu.gemm_bf16(&op, &Narrow::of(&a), &Narrow::of(&b), &mut c).unwrap();
+        assert!(*c == *Narrow::new(&wide, 0));
+    }
+}
+
+/// AMX reads whole, aligned bands of A where they lie, and copies the rest.
+#[test]
+fn a_product_s_bits_do_not_depend_on_alignment() {
+    let ([m, n, k], mut dice) = ([70, 40, 96], Dice::in_bf16(6));
+    let (a, b) = (dice.tensor(m * k), dice.tensor(n * k));
+    let expected = sums(&a, [m, n, k], |column, depth| b[depth * n + column]);
+    let op = Gemm::builder(m, n, k).build().unwrap();
+    on_every_bf16_cpu(|cpu| {
+        let mut room = vec![NARROW_SENTINEL; a.len() + 64];
+        let aligned = room.as_ptr().align_offset(64);
+        let [first, second] = [aligned, aligned + 1].map(|start| {
+            let (placed, mut c) = (&mut room[start..][..a.len()], Narrow::poisoned(m * n));
+            placed.copy_from_slice(&Narrow::of(&a));
+            cpu.gemm_bf16(&op, placed, &Narrow::of(&b), &mut c).unwrap();
+            c
+        });
+        assert_rounded("C", &first, &expected);
+        assert!(*first == *second);
+    });
 }
 
 #[test]

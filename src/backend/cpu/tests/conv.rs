@@ -55,26 +55,31 @@ pub fn case(dice: &mut Dice, op: Conv2d) -> Case {
     Case { op, x, weight, bias, dy, old, expected }
 }
 
+/// Y, dX, dW and db. Exactly the stated workspace, whatever it holds, must serve every pass.
+pub fn results(
+    cpu: &Cpu<'_>,
+    workspace: &mut [f32],
+    Case { op, x, weight, bias, dy, old, expected }: &Case,
+) -> impl Iterator<Item = (&'static str, Guarded)> + use<> {
+    let start = workspace.len() - cpu.conv2d_workspace(op);
+    let mut cpu = cpu.with_workspace(&mut workspace[start..]);
+    let [mut y, mut dx, dw, db] = expected.each_ref().map(|sums| Guarded::poisoned(sums.len()));
+    let [mut dw, mut db] = old.clone().unwrap_or([dw, db]);
+    let gradients = Gradients::new(&mut dw).with_bias(&mut db).accumulate(old.is_some());
+    cpu.conv2d_forward(op, x, Parameters { weight, bias: bias.as_deref() }, &mut y).unwrap();
+    cpu.conv2d_input_gradient(op, dy, weight, &mut dx).unwrap();
+    cpu.conv2d_weight_gradient(op, x, dy, gradients).unwrap();
+    ["y", "dx", "dw", "db"].into_iter().zip([y, dx, dw, db])
+}
+
 fn check(cases: &[Case]) {
     on_every_cpu(|cpu| {
-        // Exactly the stated workspace, full of NaN, must serve every pass.
         let most = cases.iter().map(|case| cpu.conv2d_workspace(&case.op)).max().unwrap();
         let mut workspace = Guarded::poisoned(most);
-        for Case { op, x, weight, bias, dy, old, expected } in cases {
-            let start = most - cpu.conv2d_workspace(op);
-            let mut cpu = cpu.with_workspace(&mut workspace[start..]);
-            let [mut y, mut dx, dw, db] =
-                expected.each_ref().map(|sums| Guarded::poisoned(sums.len()));
-            let [mut dw, mut db] = old.clone().unwrap_or([dw, db]);
-            let gradients = Gradients::new(&mut dw).with_bias(&mut db).accumulate(old.is_some());
-            cpu.conv2d_forward(op, x, Parameters { weight, bias: bias.as_deref() }, &mut y)
-                .unwrap();
-            cpu.conv2d_input_gradient(op, dy, weight, &mut dx).unwrap();
-            cpu.conv2d_weight_gradient(op, x, dy, gradients).unwrap();
-            for ((name, actual), expected) in
-                ["y", "dx", "dw", "db"].iter().zip([y, dx, dw, db]).zip(expected)
+        for case in cases {
+            for ((name, actual), expected) in results(cpu, &mut workspace, case).zip(&case.expected)
             {
-                assert_close(&format!("{name} of {op:?}"), &actual, expected);
+                assert_close(&format!("{name} of {:?}", case.op), &actual, expected);
             }
         }
     });

@@ -9,6 +9,7 @@ mod linear;
 mod linear_update;
 mod loss;
 mod optimizer;
+mod winograd;
 
 use std::io::Write;
 use std::ops::{Deref, DerefMut, RangeInclusive};
@@ -17,7 +18,7 @@ use std::sync::Once;
 use super::{Cpu, InstructionSet, Isa};
 
 /// Runs a test with each instruction set, natively where the processor has it and over plain
-/// vectors in any case, on one thread and on several.
+/// vectors in any case, on one thread and on several. Convs are direct.
 fn on_every_cpu(mut test: impl FnMut(&mut Cpu<'static>)) {
     use InstructionSet::{Avx2, Avx512, Portable};
     static NOTE: Once = Once::new();
@@ -32,6 +33,7 @@ fn on_every_cpu(mut test: impl FnMut(&mut Cpu<'static>)) {
     for isa in native.map(Isa::at_most).chain([Avx2, Avx512].map(Isa::emulating)) {
         for threads in [1, 3, 4] {
             let mut cpu = Cpu::with_isa(threads, isa).unwrap();
+            cpu.set_winograd(false);
             if threads == 4 {
                 // A small cache cuts even these small products into several blocks.
                 cpu.engine.level_2_bytes = 32 << 10;
@@ -47,11 +49,14 @@ struct Dice {
     state: u64,
     /// Whether tensors have only values that `bf16` holds.
     in_bf16: bool,
+    /// Whether they have only one sign.
+    is_positive: bool,
 }
 
 impl Dice {
     fn new(seed: u64) -> Self {
-        Self { state: seed.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15), in_bf16: false }
+        let state = seed.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Self { state, in_bf16: false, is_positive: false }
     }
 
     fn in_bf16(seed: u64) -> Self {
@@ -83,6 +88,9 @@ impl Dice {
     fn tensor(&mut self, len: usize) -> Guarded {
         let mut values: Vec<_> =
             (0..len).map(|_| self.roll(0..=2_000_000) as f32 / 1e6 - 1.0).collect();
+        if self.is_positive {
+            values.iter_mut().for_each(|value| *value = value.abs());
+        }
         if self.in_bf16 {
             values.iter_mut().for_each(|value| *value = half::bf16::from_f32(*value).to_f32());
         }

@@ -101,7 +101,11 @@ impl Correlation<'_> {
                     let (b, ahead) = if is_stored {
                         (filters.nth(panel.start / WIDTH * deep + index), next.take(products_left))
                     } else {
-                        self.transform::<N>(engine, self.filters(depths.start, panel.start), filters);
+                        self.transform::<N>(
+                            engine,
+                            self.filters(depths.start, panel.start),
+                            filters,
+                        );
                         (filters, self.wanted_after(&depths, &panel))
                     };
                     isa.run(Multiply::<false> {

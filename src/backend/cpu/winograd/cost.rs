@@ -39,15 +39,20 @@ impl Form {
 
     /// The form that is predicted to beat direct sums. Once a batch has one, so has every larger.
     pub fn of(op: &Conv2d) -> Option<Self> {
+        Self::with_share(op).map(|(form, _)| form)
+    }
+
+    /// The same, with its time as a share of theirs.
+    fn with_share(op: &Conv2d) -> Option<(Self, f64)> {
         let (ins, outs) = (op.in_channels, op.out_channels);
         if !Self::fits(op) || ins.min(outs) < MAX_LANES {
             return None;
         }
-        let pixels = (op.output_len() / outs) as f64;
+        let pixels = op.batch as f64 * (op.output[0] * op.output[1]) as f64;
         let direct = 9.0 * ins as f64 * vectors(outs) * (pixels * PRODUCT_CYCLES[1] + PACK_CYCLES);
         let cycles = |form: Self| form.cycles([form.tiles(op.batch, op.output), ins, outs]);
         let best = Self::ALL.into_iter().min_by(|&a, &b| cycles(a).total_cmp(&cycles(b)))?;
-        (cycles(best) < direct).then_some(best)
+        (cycles(best) < direct).then(|| (best, cycles(best) / direct))
     }
 
     pub const fn points(self) -> usize {
@@ -64,7 +69,7 @@ impl Form {
     }
 
     pub fn tiles(self, batch: usize, size: [usize; 2]) -> usize {
-        batch * self.grid(size).iter().product::<usize>()
+        batch.saturating_mul(self.grid(size).iter().product())
     }
 
     /// Of any pass over so many tiles, and channels on each side.
@@ -74,6 +79,11 @@ impl Form {
         self.points() as f64
             * (tiles as f64 * filters * PRODUCT_CYCLES[0] + transformed * TRANSFORM_CYCLES)
     }
+}
+
+/// The predicted time of a layer's passes, as a share of what direct sums would take.
+pub fn time_share(op: &Conv2d) -> f64 {
+    Form::with_share(op).map_or(1.0, |(_, share)| share)
 }
 
 fn vectors(channels: usize) -> f64 {

@@ -14,11 +14,8 @@ const FAR: f32 = 1.5;
 const NEAR_2: f32 = NEAR * NEAR;
 const FAR_2: f32 = FAR * FAR;
 /// Lagrange's factors for 0, ±`NEAR` and ±`FAR`, which the filter's side takes on.
-const SCALES: [f32; 3] = [
-    1.0 / (NEAR_2 * FAR_2),
-    0.5 / (NEAR_2 * (NEAR_2 - FAR_2)),
-    0.5 / (FAR_2 * (FAR_2 - NEAR_2)),
-];
+const SCALES: [f32; 3] =
+    [1.0 / (NEAR_2 * FAR_2), 0.5 / (NEAR_2 * (NEAR_2 - FAR_2)), 0.5 / (FAR_2 * (FAR_2 - NEAR_2))];
 
 /// A linear map from the first `FROM` vectors of a line to the first `TO`.
 pub trait Line {

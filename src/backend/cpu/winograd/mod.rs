@@ -14,7 +14,7 @@ mod points;
 mod tiles;
 
 use self::correlate::Correlation;
-pub use self::cost::Form;
+pub use self::cost::{Form, time_share};
 use self::gradient::WeightGradient;
 use self::points::{Stack, WIDTH};
 use self::tiles::Images;
@@ -149,8 +149,18 @@ impl Pass<'_> {
         let op = &self.op;
         let (grid, step) = (form.grid(op.output), form.step());
         let origin = op.padding.map(|padding| -(padding as isize));
-        let x = Images { data: input, size: op.input, channels: op.in_channels, origin, grid, step };
-        [x, Images { data: output, size: op.output, channels: op.out_channels, origin: [0; 2], ..x }]
+        let x =
+            Images { data: input, size: op.input, channels: op.in_channels, origin, grid, step };
+        [
+            x,
+            Images {
+                data: output,
+                size: op.output,
+                channels: op.out_channels,
+                origin: [0; 2],
+                ..x
+            },
+        ]
     }
 
     fn room(&mut self) -> Room<'_> {

@@ -56,8 +56,6 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    pub const NOTHING: Self = Self { first: std::ptr::null(), stride: 0, runs: 0 };
-
     /// Takes one of `parts` equal shares off the front.
     #[inline(always)]
     pub fn take(&mut self, parts: usize) -> Self {

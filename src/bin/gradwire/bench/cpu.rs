@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::timing::{Effort, by_the_clock};
 use super::{Work, require, value};
 use crate::args::Group;
+use crate::output::bf16_instructions;
 
 type Host = Cpu<'static>;
 type Forward<T> = fn(&mut Host, &Conv2d, &[T], Parameters<&[f32]>, &mut [T]) -> Result<()>;
@@ -52,9 +53,9 @@ pub fn run(comm: &mut Communicator, group: &Group, work: &Work) -> Result<(Value
     let kernels = cpu.instruction_set().to_string();
     let details = json!({
         "device": "cpu", "kernels": kernels, "threads": threads, "dtype": dtype,
-        "avx512_bf16": pairs,
+        "avx512_bf16": pairs, "amx": pairs && cpu.uses_amx(),
     });
-    let how = if pairs { " with AVX-512 BF16" } else { "" };
+    let how = if pairs { bf16_instructions(cpu) } else { "" };
     Ok(work.summary(ms, details, &format!("{kernels}, {dtype}{how}, threads: {threads}")))
 }
 
@@ -66,11 +67,17 @@ impl<T: Float> Calls<T> {
                 let [a, b, mut c] = [m * k, n * k, m * n].map(Tensor::<T>::new);
                 median_ms(comm, || (self.gemm)(cpu, op, &a, &b, &mut c))
             }
-            Work::Conv(ops) => self.conv(comm, cpu, ops),
+            Work::Conv { ops, skipped } => self.conv(comm, cpu, ops, *skipped),
         }
     }
 
-    fn conv(&self, comm: &mut Communicator, cpu: &mut Host, ops: &[Conv2d]) -> Result<f64> {
+    fn conv(
+        &self,
+        comm: &mut Communicator,
+        cpu: &mut Host,
+        ops: &[Conv2d],
+        skipped: usize,
+    ) -> Result<f64> {
         let flows = |op: &Conv2d| [op.input_len(), op.output_len()];
         let parameters = |op: &Conv2d| [op.weight_len(), op.weight_shape()[0]];
         let bytes = |[a, b]: [usize; 2], size: usize| (2 * (a + b) * size) as f64;
@@ -86,7 +93,7 @@ impl<T: Float> Calls<T> {
             {
                 (self.forward)(cpu, op, x, Parameters::new(weight).with_bias(bias), y)?;
                 (self.weight_gradient)(cpu, op, x, dy, Gradients::new(dw).with_bias(db))?;
-                if index > 0 {
+                if index >= skipped {
                     (self.input_gradient)(cpu, op, dy, weight, dx)?;
                 }
             }

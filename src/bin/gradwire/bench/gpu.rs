@@ -43,7 +43,7 @@ fn time<T: Float>(comm: &mut Communicator, gpu: &mut Gpu, work: &Work) -> Result
             let mut c = tensor(gpu, m * n)?;
             median_ms(comm, gpu, |gpu| gpu.gemm(op, a.view(), b.view(), c.view_mut()))
         }
-        Work::Conv(ops) => {
+        Work::Conv { ops, skipped } => {
             let pair = |op| Ok((op, Tensors::<T>::new(gpu, op)?, Tensors::<T>::new(gpu, op)?));
             let mut layers = ops.iter().map(pair).collect::<Result<Vec<_>>>()?;
             median_ms(comm, gpu, |gpu| {
@@ -58,7 +58,7 @@ fn time<T: Float>(comm: &mut Communicator, gpu: &mut Gpu, work: &Work) -> Result
                         dy,
                         gradients.with_bias(made.bias.view_mut()),
                     )?;
-                    if index > 0 {
+                    if index >= *skipped {
                         gpu.conv2d_input_gradient(op, dy, weight, made.x.view_mut())?;
                     }
                 }

@@ -44,6 +44,9 @@ enum Subject {
         /// The images in each pass
         #[arg(long, value_name = "N", default_value_t = 1)]
         batch: usize,
+        /// Time the first layer's input gradient too
+        #[arg(long)]
+        input_gradient: bool,
     },
     /// A sum over all ranks, of one size or of many by each algorithm
     AllReduce(all_reduce::Sizes),
@@ -52,7 +55,9 @@ enum Subject {
 pub fn run(Bench { subject, group }: &Bench, output: Output) -> Result<(), Failure> {
     let work = match subject {
         Subject::Gemm { shape } => Work::gemm(*shape)?,
-        Subject::Conv { model, batch } => Work::conv(group.model(model)?.convolutions(*batch)?)?,
+        Subject::Conv { model, batch, input_gradient } => {
+            Work::conv(group.model(model)?.convolutions(*batch)?, *input_gradient)?
+        }
         Subject::AllReduce(sizes) => return all_reduce::run(sizes, group, output),
     };
     group.launch(|comm| {
@@ -72,7 +77,11 @@ fn time(comm: &mut Communicator, group: &Group, work: &Work) -> Result<(Value, S
 /// The kernels to time.
 enum Work {
     Gemm(Gemm, [usize; 3]),
-    Conv(Vec<Conv2d>),
+    Conv {
+        ops: Vec<Conv2d>,
+        /// The first layers, whose input gradient is left out.
+        skipped: usize,
+    },
 }
 
 impl Work {
@@ -82,17 +91,19 @@ impl Work {
         Ok(Self::Gemm(op, [m, n, k]))
     }
 
-    fn conv(ops: Vec<Conv2d>) -> Result<Self> {
+    fn conv(ops: Vec<Conv2d>, input_gradient: bool) -> Result<Self> {
         require(!ops.is_empty(), "the model has no conv2d layer; choose another --model")?;
         require(ops[0].input_len() > 0, "--batch must be at least 1")?;
-        Ok(Self::Conv(ops))
+        Ok(Self::Conv { ops, skipped: usize::from(!input_gradient) })
     }
 
     /// The result as JSON and as text, each with what it was measured on.
     fn summary(&self, ms: f64, details: Value, about: &str) -> (Value, String) {
         let flops = match self {
             Self::Gemm(_, [m, n, k]) => 2.0 * (m * n) as f64 * *k as f64,
-            Self::Conv(ops) => 3.0 * ops.iter().map(Conv2d::flops).sum::<f64>() - ops[0].flops(),
+            Self::Conv { ops, skipped } => {
+                3.0 * ops.iter().map(Conv2d::flops).sum::<f64>() - *skipped as f64 * ops[0].flops()
+            }
         };
         let gflops = flops / ms / 1e6;
         let mut line = json!({ "event": "summary", "median_ms": ms, "gflops": gflops });

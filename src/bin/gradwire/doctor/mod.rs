@@ -80,13 +80,12 @@ impl Visit<'_> {
         let (version, threads) = (env!("CARGO_PKG_VERSION"), self.threads);
         let [kernels, widest] =
             [cpu.instruction_set(), InstructionSet::native()].map(|set| set.to_string());
-        let pairs = cpu.uses_avx512_bf16();
-        let with = if pairs { " with AVX-512 BF16" } else { "" };
+        let with = crate::output::bf16_instructions(&cpu);
         self.output.either(
             &json!({
                 "event": "start", "version": version, "cuda": cfg!(feature = "cuda"),
                 "kernels": kernels, "widest_kernels": widest, "threads": threads,
-                "avx512_bf16": pairs,
+                "avx512_bf16": cpu.uses_avx512_bf16(), "amx": cpu.uses_amx(),
             }),
             &format!(
                 "gradwire {version}\ncpu: {kernels} kernels{with} (the processor has {widest}), \

@@ -4,10 +4,11 @@ use super::flows::{Flows, VALUE};
 use super::watch::{Rung, Watch};
 use super::{Room, net};
 use crate::Result;
+use crate::backend::ConvMethod;
 use crate::backend::Stream::Compute;
 use crate::nn::Exchange;
 use crate::ops::{Conv2d, Gradients, Parameters};
-use crate::plan::figures::{ConvTimes, thinness};
+use crate::plan::figures::{ConvTimes, conv_share, thinness};
 
 /// The channels in and out, the stride and the allowance in seconds of 3×3 convolutions: a
 /// network's first for grey images and for colour, an early one and a deep one.
@@ -41,6 +42,10 @@ pub(super) fn depthwise<B: Exchange>(
     call: f64,
 ) -> Result<ConvTimes> {
     probe(watch, DEPTHWISE, DEPTHWISE.0[0], room, call)
+}
+
+pub(super) fn has_winograd<B: Exchange>(watch: &Watch<'_, B>) -> bool {
+    watch.backend.conv_method() == ConvMethod::Winograd
 }
 
 /// Of two measurements, each probe's less disturbed one.
@@ -88,8 +93,10 @@ fn probe<B: Exchange>(
         })?;
         watch.lap(Compute, |it, _| it.conv2d_weight_gradient(&op, x, dy, to))
     })?;
-    let point =
-        |rung: &Rung, lap: usize| [rung.size as f64, net(rung.laps[lap], call) / len as f64];
+    let point = |rung: &Rung, lap: usize| {
+        let share = conv(rung.size).map_or(1.0, |op| conv_share(&op, has_winograd(watch)));
+        [rung.size as f64, net(rung.laps[lap], call) / len as f64 / share]
+    };
     let kernels = [0, 1, 2].map(|lap| rungs.iter().map(|rung| point(rung, lap)).collect());
     Ok(ConvTimes { thinness: thinness(&least), kernels })
 }

@@ -59,6 +59,7 @@ struct StoredFigures {
     linear: Vec<LinearTimes>,
     convs: Vec<ConvTimes>,
     depthwise: ConvTimes,
+    has_winograd: bool,
     pass: Curve,
     link: Link,
 }
@@ -84,6 +85,7 @@ pub(super) fn measure<B: Exchange>(
     let figures = Figures {
         call,
         depthwise: conv::depthwise(watch, room, call)?,
+        has_winograd: conv::has_winograd(watch),
         linear: linear::measure(watch, room, call)?,
         pass: passes(watch, room, call)?,
         link: link::measure(watch, room, group.fabric)?,
