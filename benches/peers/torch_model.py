@@ -84,7 +84,7 @@ class Model(nn.Module):
 
 
 def conv_passes(model: Model, image: Tensor, input_gradient: bool = False) -> Callable[[], None]:
-    """Every conv layer forward and backward, but for the first one's input gradient unless asked."""
+    """Every conv layer forward and backward, with the first one's input gradient if asked."""
     calls = []
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d):
