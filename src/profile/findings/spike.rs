@@ -22,7 +22,7 @@ const LEAST_EXPLAINED: f64 = 0.6;
 const ALIKE: [f64; 3] = [1.2, 1.5, 2.0];
 /// Their smallest rise must also be this many times that of any step that is not slow. Otherwise they
 /// are only the top of a wide spread.
-const CLEARANCE: f64 = 1.5;
+const CLEARANCE: f64 = 2.0;
 
 /// Steps `first`, `first + period` and so on.
 #[derive(Clone, Copy)]
