@@ -1,4 +1,4 @@
-"""A GAN of three wrapped networks, with accumulation and a gradient penalty in every fourth step.
+"""A GAN of three wrapped networks, with accumulation and gradient penalties in every fourth step.
 
 torchrun --nproc-per-node 2 gan.py [--data FOLDER] [--stock]
 """
@@ -63,26 +63,39 @@ def updating(nets: list[nn.parallel.DistributedDataParallel], real: Tensor) -> I
         optimizers[net].step()
 
 
-def fakes(like: Tensor) -> Tensor:
-    images: Tensor = synthesis(mapping(torch.randn(len(like), LATENT, device=run.device)))
-    return images
+def styles(like: Tensor) -> Tensor:
+    w: Tensor = mapping(torch.randn(len(like), LATENT, device=run.device))
+    return w
+
+
+def slopes(outputs: Tensor, inputs: Tensor) -> Tensor:
+    """The length of each sample's gradient, which can be differentiated again."""
+    [slope] = torch.autograd.grad(outputs.sum(), inputs, create_graph=True)
+    # With the outputs in it, every parameter gets a gradient, as PyTorch's wrapper needs.
+    return (slope.square().flatten(1).sum(1) + 1e-8).sqrt() + 0 * outputs.sum()
+
+
+def penalize(batch: Tensor) -> None:
+    """Keeps the critic flat at real images (R1), and the generator's path length steady."""
+    for real in updating([critic], batch):
+        images = real.detach().requires_grad_()
+        penalty = GAMMA / 2 * slopes(critic(images), images).square().mean()
+        torch.autograd.backward(PENALTY_PERIOD * penalty / PARTS)
+    for real in updating([mapping, synthesis], batch):
+        w = styles(real)
+        lengths = slopes(synthesis(w) * torch.randn_like(real) / 64, w)
+        torch.autograd.backward(PENALTY_PERIOD * lengths.var(correction=0) / PARTS)
 
 
 def step(number: int, batch: Tensor) -> Tensor:
     for real in updating([mapping, synthesis], batch):
-        torch.autograd.backward(F.softplus(-critic(fakes(real))).mean() / PARTS)
+        torch.autograd.backward(F.softplus(-critic(synthesis(styles(real)))).mean() / PARTS)
     for real in updating([critic], batch):
-        fake_scores, real_scores = critic(torch.cat([fakes(real), real])).chunk(2)
+        fake_scores, real_scores = critic(torch.cat([synthesis(styles(real)), real])).chunk(2)
         loss = (F.softplus(fake_scores) + F.softplus(-real_scores)).mean()
         torch.autograd.backward(loss / PARTS)
-    for real in updating([critic], batch) if number % PENALTY_PERIOD == 0 else []:
-        scores = critic(images := real.detach().requires_grad_())
-        [slope] = torch.autograd.grad(scores.sum(), images, create_graph=True)
-        # With the scores in it, every parameter gets a gradient, as PyTorch's wrapper needs.
-        penalty = (
-            GAMMA / 2 * PENALTY_PERIOD * slope.square().sum([1, 2, 3]).mean() + 0 * scores.sum()
-        )
-        torch.autograd.backward(penalty / PARTS)
+    if number % PENALTY_PERIOD == 0:
+        penalize(batch)
     return loss
 
 
