@@ -68,7 +68,8 @@ class Programs:
     def __init__(self, *, mpi: bool) -> None:
         setup: Command = [ROOT / "scripts/setup", *(["mpi"] if mpi else [])]
         self.python = Path(output(setup, show_progress=True).strip()) / "python"
-        output(["cargo", "build", "--locked", "--release"], show_progress=True)
+        packages = ["--package", "gradwire", "--package", "gradwire-ffi"]
+        output(["cargo", "build", "--locked", "--release", *packages], show_progress=True)
         metadata = json.loads(output(["cargo", "metadata", "--no-deps", "--format-version", 1]))
         self.release = release = Path(metadata["target_directory"]) / "release"
         self.gradwire = release / "gradwire"

@@ -1,12 +1,11 @@
 """The examples of gradwire.torch, with gradwire's wrapper and optimizer and with PyTorch's."""
 
-import json
 import statistics
 import sys
 from pathlib import Path
 
 from comparison.page import Section, row, verdict
-from comparison.programs import ROOT, Command, events_of, machine, output
+from comparison.programs import ROOT, Command, Programs, events_of, machine
 
 SECTION = Section("pytorch")
 # Each row's script and flags, its steps, and the least speed-up.
@@ -23,12 +22,10 @@ ON_LOOPBACK = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
 def launcher() -> Command:
-    python = Path(output([ROOT / "scripts/setup"], show_progress=True).strip()) / "python"
-    output(["cargo", "build", "--locked", "--release", "-p", "gradwire-ffi"], show_progress=True)
-    metadata = json.loads(output(["cargo", "metadata", "--no-deps", "--format-version", 1]))
-    library = Path(metadata["target_directory"], "release/libgradwire_ffi.so")
+    programs = Programs(mpi=False)
+    library = programs.release / "libgradwire_ffi.so"
     places = f"GRADWIRE_LIBRARY={library}", f"PYTHONPATH={ROOT / 'python'}", "GLOO_SOCKET_IFNAME=lo"
-    return ["env", *SETTINGS, *places, python, *TORCHRUN, *ON_LOOPBACK]
+    return ["env", *SETTINGS, *places, programs.python, *TORCHRUN, *ON_LOOPBACK]
 
 
 def compare(docs: Path, rounds: int) -> bool:
