@@ -1,8 +1,8 @@
 //! Time that goes to one step in every so many.
 //!
-//! A step is slow if it stands well clear of the noise among the faster half. A period is found if
-//! nearly all steps at one place in it are slow, and they account for most of all slowness. Noise
-//! has slow steps too, but they keep no place.
+//! A step is slow if it stands well clear of the noise among the faster half, or failing that, of
+//! its two neighbours. A period is found if nearly all steps at one place in it are slow, and they
+//! account for most of all slowness. Noise has slow steps too, but they keep no place.
 
 use super::{Audience, Cause, Evidence, Finding};
 use crate::profile::history::{History, quantile};
@@ -23,6 +23,8 @@ const ALIKE: [f64; 3] = [1.2, 1.5, 2.0];
 /// Their smallest rise must also be this many times that of any step that is not slow. Otherwise they
 /// are only the top of a wide spread.
 const CLEARANCE: f64 = 2.0;
+/// One step of noise in three is slower than both its neighbours, so a period needs many such.
+const LEAST_PEAKS: usize = 14;
 
 /// Steps `first`, `first + period` and so on.
 #[derive(Clone, Copy)]
@@ -77,17 +79,45 @@ pub(super) fn find(evidence: &Evidence<'_>, step: f64) -> Option<Finding> {
     Some(Finding { cause: Cause::PeriodicSpike { period: period as u64, phase }, share, message })
 }
 
-/// The one that explains most, and of equals the one with the shortest period.
 fn comb(times: &[f64]) -> Option<Comb> {
+    clear_of_noise(times).or_else(|| above_neighbours(times))
+}
+
+fn clear_of_noise(times: &[f64]) -> Option<Comb> {
     // Up to half of the steps may be spikes, so only the faster half tells what is usual.
     let [low, usual, high] = [0.05, 0.25, 0.45].map(|at| quantile(times.iter().copied(), at));
     let least = (LEAST_RISE * usual).max(NOISES * (high - low));
     let rise = |time: &f64| if time - usual > least { time - usual } else { 0.0 };
     let rises: Vec<_> = times.iter().map(rise).collect();
-    let slow: Vec<_> = rises.iter().copied().filter(|&rise| rise > 0.0).collect();
+    let slow = rises.iter().filter(|&&rise| rise > 0.0).count();
     let others = times.iter().map(|time| time - usual).filter(|&rise| rise <= least);
     let clear = CLEARANCE * others.fold(0.0, f64::max);
+    best_comb(&rises, |[count, all], [least, most]| {
+        let is_alike =
+            ALIKE.get(count - 3).is_none_or(|ratio| most <= ratio * least && least >= clear);
+        let is_sure = match count {
+            3 => all == 3 && slow == 3 && least >= usual,
+            4 => all == 4,
+            _ => true,
+        };
+        is_alike && is_sure
+    })
+}
 
+/// A machine whose speed wanders hides spikes from the whole run's noise, but not from their neighbours.
+fn above_neighbours(times: &[f64]) -> Option<Comb> {
+    let rise = |at: usize| {
+        let beside = [at.wrapping_sub(1), at + 1].into_iter().filter_map(|at| times.get(at));
+        let level = beside.copied().fold(0.0, f64::max);
+        if times[at] > (1.0 + LEAST_RISE) * level { times[at] - level } else { 0.0 }
+    };
+    best_comb(&Vec::from_iter((0..times.len()).map(rise)), |[count, _], _| count >= LEAST_PEAKS)
+}
+
+/// The one that explains most, and of equals the one with the shortest period. `is_enough` judges its
+/// slow steps among all of its steps, and their least and largest rise.
+fn best_comb(rises: &[f64], is_enough: impl Fn([usize; 2], [f64; 2]) -> bool) -> Option<Comb> {
+    let slow: Vec<_> = rises.iter().copied().filter(|&rise| rise > 0.0).collect();
     let explained = |Comb { period, first }| {
         let teeth = rises[first..].iter().copied().step_by(period);
         let (all, hits) = (teeth.len(), teeth.filter(|&rise| rise > 0.0));
@@ -96,20 +126,13 @@ fn comb(times: &[f64]) -> Option<Comb> {
             return None;
         }
         let [least, middle, most] = [0.0, 0.5, 1.0].map(|at| quantile(hits.clone(), at));
-        let is_alike =
-            ALIKE.get(count - 3).is_none_or(|ratio| most <= ratio * least && least >= clear);
-        let is_sure = match count {
-            3 => all == 3 && slow.len() == 3 && least >= usual,
-            4 => all == 4,
-            _ => true,
-        };
         // No stall weighs more than a spike, so that one long one can neither make nor hide a period.
         let weight = |rise: f64| rise.min(middle);
         let own: f64 = hits.clone().map(weight).sum();
-        let is_most = own >= LEAST_EXPLAINED * slow.iter().copied().map(weight).sum::<f64>();
-        (is_alike && is_sure && is_most).then(|| hits.sum::<f64>())
+        let is_most = || own >= LEAST_EXPLAINED * slow.iter().copied().map(weight).sum::<f64>();
+        (is_enough([count, all], [least, most]) && is_most()).then(|| hits.sum::<f64>())
     };
-    let periods = (2..=times.len() / 2).rev().filter(|_| slow.len() >= 3);
+    let periods = (2..=rises.len() / 2).rev().filter(|_| slow.len() >= 3);
     let combs = periods.flat_map(|period| (0..period).map(move |first| Comb { period, first }));
     let found = combs.filter_map(|comb| Some((explained(comb)?, comb)));
     found.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, comb)| comb)

@@ -50,6 +50,19 @@ fn a_period_is_found_at_any_place_and_through_noise_and_a_stray_stall() {
 }
 
 #[test]
+fn a_period_is_found_on_a_machine_whose_speed_wanders() {
+    let mut random = uniform(2);
+    for period in [2, 3, 4, 10] {
+        let times = (0..20 * period).map(|at| {
+            let slowness = 2.0 + (at as f64 / 7.0).sin() + 0.2 * random();
+            slowness * if at % period == 1 { 1.8 } else { 1.0 }
+        });
+        let found = periods(&of_times(&Vec::from_iter(times)));
+        assert_eq!(found, [(period as u64, Some(Phase::Compute))]);
+    }
+}
+
+#[test]
 fn noise_has_no_period() {
     let mut mistakes = Vec::new();
     for seed in 0..100 {
