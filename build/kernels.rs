@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::architectures::Architectures;
+use super::architectures::{Architectures, Targets};
 use super::toolkit::{Toolkit, run};
 use super::{Result, variable};
 
@@ -29,7 +29,7 @@ pub struct Compiler<'a> {
     out: &'a Path,
     /// `GRADWIRE_CUDA_CACHE`, which other builds may be using too.
     shared_cache: Option<PathBuf>,
-    /// The hash of all that decides a fatbin, but for its sources.
+    /// The hash of all that decides a fatbin, but for its sources and targets.
     settings: DefaultHasher,
 }
 
@@ -59,22 +59,25 @@ impl<'a> Compiler<'a> {
         Ok(compiler)
     }
 
-    pub fn compile(&self, source: &Path) -> Result<Image> {
-        self.image(source).map_err(|error| format!("{}: {error}", source.display()).into())
+    /// None for a file that no chosen architecture can run.
+    pub fn compile(&self, source: &Path) -> Result<Option<Image>> {
+        let stem = source.file_stem().unwrap_or_default().to_string_lossy();
+        let image = self.architectures.targets(&stem).map(|it| self.image(source, &stem, &it));
+        image.transpose().map_err(|error| format!("{}: {error}", source.display()).into())
     }
 
     fn command(&self) -> Command {
         let mut command = self.toolkit.command();
-        command.args(FLAGS).arg(format!("-I{FOLDER}")).args(self.architectures.flags());
+        command.args(FLAGS).arg(format!("-I{FOLDER}"));
         command
     }
 
-    fn image(&self, source: &Path) -> Result<Image> {
-        let stem = source.file_stem().unwrap_or_default().to_string_lossy();
-        let shelf = self.shared_cache.clone().unwrap_or(self.out.join("cache")).join(&*stem);
+    fn image(&self, source: &Path, stem: &str, targets: &Targets) -> Result<Image> {
+        let shelf = self.shared_cache.clone().unwrap_or(self.out.join("cache")).join(stem);
         fs::create_dir_all(&shelf)
             .map_err(|error| format!("cannot create {}: {error}", shelf.display()))?;
         let mut hasher = self.settings.clone();
+        targets.flags.hash(&mut hasher);
         hash_with_includes(source, &mut hasher, &mut BTreeSet::new())?;
         let entry = shelf.join(format!("{:016x}", hasher.finish()));
 
@@ -87,7 +90,7 @@ impl<'a> Compiler<'a> {
             let lock = File::create(entry.with_extension("lock"))?;
             lock.lock()?;
             if !entry.is_dir() {
-                self.fill(&entry, source, &stem)?;
+                self.fill(&entry, source, stem, targets)?;
             }
         }
 
@@ -95,7 +98,7 @@ impl<'a> Compiler<'a> {
         let fatbin = self.out.join(format!("{stem}.fatbin"));
         fs::copy(entry.join("fatbin"), &fatbin)?;
         let mut kernels = Vec::new();
-        for ptx in self.architectures.ptx() {
+        for &ptx in &targets.ptx {
             let text = fs::read_to_string(entry.join(format!("{ptx}.ptx")))?;
             kernels.push((ptx, kernel_names(&text)));
         }
@@ -103,15 +106,15 @@ impl<'a> Compiler<'a> {
     }
 
     /// Makes the folder `entry`, whole or not at all, with the fatbin and each PTX.
-    fn fill(&self, entry: &Path, source: &Path, stem: &str) -> Result<()> {
+    fn fill(&self, entry: &Path, source: &Path, stem: &str, targets: &Targets) -> Result<()> {
         let partial = entry.with_extension("partial");
         let steps = partial.join("steps");
         fs::create_dir_all(&steps)?;
         let mut command = self.command();
-        command.args(["--keep", "--keep-dir"]).arg(&steps);
+        command.args(&targets.flags).args(["--keep", "--keep-dir"]).arg(&steps);
         run(command.arg("-o").arg(partial.join("fatbin")).arg(source))?;
-        let versions = self.architectures.ptx();
-        for ptx in &versions {
+        let versions = &targets.ptx;
+        for ptx in versions {
             // nvcc names the version only where there are several.
             let version =
                 if versions.len() > 1 { format!(".compute_{ptx}") } else { String::new() };

@@ -29,7 +29,8 @@ pub fn build() -> Result<()> {
     forwarders::build(&toolkit, &out)?;
 
     let compiler = Compiler::new(&toolkit, &architectures, &out)?;
-    let mut images = jobs::map(kernels::sources()?, |source| compiler.compile(source))?;
+    let images = jobs::map(kernels::sources()?, |source| compiler.compile(source))?;
+    let mut images: Vec<_> = images.into_iter().flatten().collect();
     images.sort_by(|a, b| a.fatbin.cmp(&b.fatbin));
     let table = table(toolkit.version, architectures.machine_codes(), &images);
     Ok(fs::write(out.join("images.rs"), table)?)

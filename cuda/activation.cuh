@@ -16,16 +16,20 @@ DEVICE float rectify(const Activation &activation, float x, float value) {
     return x > 0.0f ? value : value * activation.slope;
 }
 
-DEVICE Quad activate(const Activation &activation, Quad x) {
+template <int N> DEVICE void activate_all(const Activation &activation, float (&values)[N]) {
     if (activation.kind == ACTIVATION_SIGMOID) {
 #pragma unroll
-        for (float &value : x.at)
+        for (float &value : values)
             value = sigmoid(value);
     } else if (activation.kind != ACTIVATION_NONE) {
 #pragma unroll
-        for (float &value : x.at)
+        for (float &value : values)
             value = rectify(activation, value, value);
     }
+}
+
+DEVICE Quad activate(const Activation &activation, Quad x) {
+    activate_all(activation, x.at);
     return x;
 }
 

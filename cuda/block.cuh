@@ -12,8 +12,10 @@ constexpr uint32_t BAND_TILES = 8;
 struct Block {
     uint32_t tile_down, tile_across, split, batch;
 
-    DEVICE explicit Block(const Product &product) {
-        batch = blockIdx.x;
+    DEVICE explicit Block(const Product &product) : Block(product, blockIdx.x) {}
+
+    DEVICE Block(const Product &product, uint32_t index) {
+        batch = index;
         const uint32_t tile = take_digit(batch, product.tiles_down * product.tiles_across);
         split = take_digit(batch, product.splits);
 

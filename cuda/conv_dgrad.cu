@@ -3,7 +3,8 @@
 //
 // The pixels of dX that have one position modulo the stride are a phase, and are reached by the
 // same taps. Each phase is an implicit GEMM of stride 1 over dY, so no inserted zero is multiplied.
-// One launch holds several phases. A block owns 128 pixels of one phase by 128, 64 or 32 channels.
+// One launch holds several phases. A block owns 128 pixels of one phase by 128, 64 or 32 channels,
+// or 64 by 64.
 
 #include "product/main_loop.cuh"
 
@@ -24,7 +25,8 @@ template <class Config> DEVICE void conv_dgrad(const PhasedParams &p) {
     }                                                                                              \
     PRODUCT_KERNEL(conv_dgrad_##name##_narrow, PhasedParams) {                                     \
         conv_dgrad<Pipelined<FORMAT, TILE_WIDE, TILE_NARROW>>(p);                                  \
-    }
+    }                                                                                              \
+    SMALL_KERNEL(conv_dgrad_##name##_small, PhasedParams) { conv_dgrad<Small<FORMAT>>(p); }
 EACH_FORMAT(DECLARE)
 
 PRODUCT_KERNEL(conv_dgrad_elements, PhasedParams) { conv_dgrad<Elements<TILE_WIDE, TILE_SLIM>>(p); }

@@ -1,7 +1,8 @@
 // Y[pixel, out] = sum over tap and channel of X[pixel + tap, channel] W[out, tap, channel] + bias.
 //
 // An implicit GEMM over channels-last images, with one product for each group. A is the patches
-// under the window, read where they lie, and B is W. A block owns 128 pixels by 128 or 64 channels.
+// under the window, read where they lie, and B is W. A block owns 128 pixels by 128 or 64 channels,
+// or 64 by 64.
 //
 // The `elements` kernel packs taps and channels into K with no gaps. A 3 x 3 filter over 3 channels
 // is then 27 deep, or two tiles, which costs about as much as writing Y.
@@ -22,7 +23,8 @@ template <class Config> DEVICE void conv_forward(const ConvParams &p) {
     }                                                                                              \
     PRODUCT_KERNEL(conv_forward_##name##_narrow, ConvParams) {                                     \
         conv_forward<Pipelined<FORMAT, TILE_WIDE, TILE_NARROW>>(p);                                \
-    }
+    }                                                                                              \
+    SMALL_KERNEL(conv_forward_##name##_small, ConvParams) { conv_forward<Small<FORMAT>>(p); }
 EACH_FORMAT(DECLARE)
 
 PRODUCT_KERNEL(conv_forward_elements, ConvParams) {

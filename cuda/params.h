@@ -35,6 +35,22 @@
 #define TILE_NARROW 64
 #define TILE_SLIM 32
 
+// A block of the GEMM for sm_90a: four warps that load, and eight that multiply.
+#define HOPPER_THREADS 384
+// The rows of its tile of C, and the columns that it may have. Wider, the sums would not fit in
+// registers.
+#define HOPPER_ROWS 128
+#define HOPPER_WIDE 256
+#define HOPPER_NARROW 128
+// The 16-bit elements in a row of any box that it copies: the most that a swizzle spans.
+#define HOPPER_BOX 64
+// The rows of a box of C, which are one warp's.
+#define HOPPER_STORE_ROWS 16
+// Four stages of the wide tile, or six of the narrow one.
+#define HOPPER_RING_BYTES (192 << 10)
+// The ring, 32 KB for the epilogue, the barriers, and room to align them.
+#define HOPPER_SHARED_BYTES (226 << 10)
+
 // A block of any other kernel.
 #define BLOCK_THREADS 256
 // The elements that a block of an element-wise kernel takes: enough loads in flight to hide
@@ -133,6 +149,23 @@ typedef struct {
     Output output;
 } GemmParams;
 
+// The driver's description of a tensor and of the box in which it is copied.
+typedef struct __attribute__((aligned(64))) {
+    uint64_t opaque[16];
+} TensorMap;
+
+typedef struct {
+    TensorMap a, b, c;
+    Product product;
+    Output output;
+    // Of all parts of K and all matrices.
+    uint32_t tiles;
+    // 1, or 0 for an operand that the whole batch shares.
+    uint32_t a_step, b_step;
+    // Whether `c` describes the output.
+    uint32_t c_is_mapped;
+} HopperParams;
+
 typedef struct {
     GemmParams gemm;
     // The warps that share each column's K: a power of two.
@@ -148,6 +181,8 @@ typedef struct {
 typedef struct {
     Tensor partials;
     uint32_t splits;
+    // The warps that share each sum's parts: a power of two.
+    uint32_t team;
     Divisor m, quads_across;
     uint32_t n, quads;
     uint64_t split_stride;

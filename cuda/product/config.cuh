@@ -38,12 +38,16 @@ template <int FORMAT, int ROWS, int COLUMNS> struct InFormat : Shape<ROWS, COLUM
 
 // For operands in one format whose contiguous runs are whole, aligned chunks.
 template <int FORMAT, int ROWS, int COLUMNS> struct Pipelined : InFormat<FORMAT, ROWS, COLUMNS> {
-    // As many as fit. Without cp.async, a tile in flight is in registers, and more would not help.
-    static constexpr int STAGES = HAS_AMPERE ? 48 * 1024 / Shape<ROWS, COLUMNS>::STAGE_BYTES : 2;
-    static_assert(STAGES <= 4, "scripts/check-launches asks for runs of only five tiles");
+    // As many as fit, up to the four that scripts/check-launches goes by. Without cp.async, a tile
+    // in flight is in registers, and more than two would not help.
+    static constexpr int FIT = 48 * 1024 / Shape<ROWS, COLUMNS>::STAGE_BYTES;
+    static constexpr int STAGES = !HAS_AMPERE ? 2 : FIT < 4 ? FIT : 4;
 
     template <class Tile, class Source> using Loader = ChunkLoader<Tile, Source>;
 };
+
+// For a C that larger tiles would not spread over the device.
+template <int FORMAT> using Small = Pipelined<FORMAT, TILE_NARROW, TILE_NARROW>;
 
 // For operands in one format, at any alignment.
 template <int FORMAT, int ROWS, int COLUMNS> struct Unaligned : InFormat<FORMAT, ROWS, COLUMNS> {
@@ -67,3 +71,6 @@ template <int ROWS, int COLUMNS> using Elements = Unaligned<FORMAT_F32, ROWS, CO
 // Two blocks to a multiprocessor leave a thread all 255 registers, and let one block multiply while
 // the other is at its barrier.
 #define PRODUCT_KERNEL(name, Params) KERNEL(name, Params, PRODUCT_THREADS, 2)
+// A small tile's sums take so few that four blocks have room, or three where registers hold the
+// tiles in flight.
+#define SMALL_KERNEL(name, Params) KERNEL(name, Params, PRODUCT_THREADS, HAS_AMPERE ? 4 : 3)

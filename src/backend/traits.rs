@@ -122,6 +122,12 @@ pub(crate) trait Backend: Sized + 'static {
     /// Waits for the oldest request that has not been received, and for nothing queued after it.
     fn receive<T: Element>(outlet: &mut Self::Outlet<T>) -> Result<&[T]>;
 
+    /// Says whether the compute stream's work from here on is such as later steps queue again. A GPU
+    /// then gathers it into graphs, and queues each at once. Results and their order do not change.
+    fn set_recurring(&mut self, _recurs: bool) -> Result<()> {
+        Ok(())
+    }
+
     fn event(&mut self) -> Result<Self::Event>;
     fn record(&mut self, stream: Stream, event: &mut Self::Event) -> Result<()>;
     /// Holds the stream's later work until the event is reached. The host does not wait.

@@ -35,11 +35,13 @@ impl<B: Exchange> Trainer<'_, B> {
         for part in 0..*parts {
             samples = rank.timed(Phase::Data, |backend| load(backend, loader, network, scorer))?;
             own_samples += network.rows();
+            rank.backend.set_recurring(true)?;
             network.forward(rank, Mode::Training)?;
             rank.timed(Phase::Compute, |backend| {
                 scorer.add(backend, network, samples, Some(learner.output_gradient(network)))
             })?;
             learner.backward(rank, network, Part { first: part == 0, last: part + 1 == *parts })?;
+            rank.backend.set_recurring(false)?;
         }
         scorer.combine(rank)?;
         rank.timeline.end_step(&mut rank.backend)?;

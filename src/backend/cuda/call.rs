@@ -3,10 +3,10 @@
 use std::io::{Cursor, Write};
 use std::{fmt, str};
 
-use super::driver::Launch;
+use super::driver::{Launch, Params};
 use super::params::BLOCK_THREADS;
 use super::tensor::{Format, Tensor, check_sizes};
-use super::{Stream, View, ViewMut};
+use super::{Stream, Tiles, View, ViewMut};
 use crate::error::ensure;
 use crate::tensor::Float;
 use crate::{Error, Result};
@@ -24,6 +24,9 @@ pub struct Call<'g> {
     pub stream: &'g mut Stream,
     /// What products round their operands to.
     pub precision: Format,
+    /// Whether the GEMM for compute capability 9.0 is on.
+    pub hopper: bool,
+    pub tiles: Tiles,
     /// Room for the parts of one split sum at a time.
     pub partials: Tensor,
     pub partials_len: usize,
@@ -52,13 +55,15 @@ impl Scratch {
 impl<'g> Call<'g> {
     pub fn new(
         stream: &'g mut Stream,
-        precision: Format,
+        (precision, hopper, tiles): (Format, bool, Tiles),
         partials: ViewMut<'g, f32>,
         workspace: ViewMut<'g, u8>,
     ) -> Result<Self> {
         let next = stream.output(&workspace)?;
         Ok(Self {
             precision,
+            hopper,
+            tiles,
             partials: Tensor { address: stream.output(&partials)?, format: Format::F32 },
             partials_len: partials.len(),
             scratch: Scratch { next, end: next + workspace.len() as u64 },
@@ -84,7 +89,7 @@ impl<'g> Call<'g> {
     ///
     /// `P` is the kernel's parameter. Its addresses are this call's, and hold all that its sizes
     /// say; those that the kernel writes are outputs or scratch.
-    pub unsafe fn launch<P: Copy>(&mut self, name: &str, blocks: usize, params: &P) -> Result<()> {
+    pub unsafe fn launch<P: Params>(&mut self, name: &str, blocks: usize, params: &P) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { self.launch_as(format_args!("{name}"), blocks, BLOCK_THREADS, params) }
     }
@@ -92,7 +97,7 @@ impl<'g> Call<'g> {
     /// # Safety
     ///
     /// As for [`Self::launch`].
-    pub unsafe fn launch_as<P: Copy>(
+    pub unsafe fn launch_as<P: Params>(
         &mut self,
         name: fmt::Arguments<'_>,
         blocks: usize,

@@ -3,7 +3,8 @@
 use super::Gpu;
 use super::call::{Call, scratch_bytes};
 use super::params::{self, ConvParams, Divisor, MOST_PHASES, PRODUCT_THREADS, PhasedParams};
-use super::product::{Kernel, Tiling};
+use super::product::Kernel;
+use super::tiles::Choice;
 use super::split_sum::Output;
 use super::tensor::{Format, Tensor, check_sizes};
 use crate::Result;
@@ -120,15 +121,15 @@ impl Call<'_> {
     /// kernel gets only whole, aligned chunks.
     pub unsafe fn multiply_patches(
         &mut self,
-        (pass, kernel): (&str, Kernel),
-        tiling: &Tiling,
+        pass: &str,
+        Choice { kernel, tiling, splits }: Choice<Kernel>,
         (images, window): (Tensor, Window),
         (matrix, strides): (Tensor, [usize; 2]),
         output: Output,
     ) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe {
-            self.split_sum(tiling.work(), output, |call, splits, output| {
+            self.sum_in_parts(splits, output, |call, splits, output| {
                 let params = ConvParams {
                     product: tiling.param(splits),
                     images: images.rounded(call.precision, &[]),

@@ -2,16 +2,17 @@
 
 use super::call::Call;
 use super::params::{PRODUCT_THREADS, PhasedParams, TILE_NARROW, TILE_SLIM, TILE_WIDE};
-use super::product::{Kernel, Tiles, Tiling};
+use super::product::{Kernel, Sides, Tiling};
 use super::split_sum::Output;
 use super::tensor::Tensor;
+use super::tiles::Choice;
 use super::{Gpu, View, ViewMut};
 use crate::Result;
 use crate::backend::phase::Phase;
 use crate::ops::Conv2d;
 use crate::tensor::Float;
 
-const TILES: Tiles = [[TILE_WIDE, TILE_NARROW], [TILE_WIDE, TILE_SLIM]];
+const SIDES: Sides = [[TILE_WIDE, TILE_NARROW], [TILE_WIDE, TILE_SLIM]];
 
 impl Gpu {
     /// Overwrites `dx` with the gradient of a convolution's input.
@@ -64,11 +65,12 @@ impl Call<'_> {
             phases.clone().fold((0, 0, 0), |(count, m, k), Phase { window, .. }| {
                 (count + 1, window.rows().max(m), window.columns().max(k))
             });
-        let tiling = kernel.tiling([m, n, k], op.groups * count, TILES);
         let output = Output::side_by_side(dx, [pixels, op.in_channels], op.groups);
+        let Choice { kernel, tiling, splits } =
+            self.divide(kernel, ([m, n, k], op.groups * count), SIDES, output.len());
         // SAFETY: the caller's promise. The phases cover dX once, and their taps are the filter's.
         unsafe {
-            self.split_sum(tiling.work(), output, |call, splits, output| {
+            self.sum_in_parts(splits, output, |call, splits, output| {
                 let params = PhasedParams {
                     product: tiling.param(splits),
                     images: dy.rounded(call.precision, &[]),

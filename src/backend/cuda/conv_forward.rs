@@ -4,7 +4,7 @@ use std::iter;
 
 use super::call::Call;
 use super::params::{TILE_NARROW, TILE_WIDE};
-use super::product::{Kernel, Tiles};
+use super::product::{Kernel, Sides};
 use super::split_sum::Output;
 use super::tensor::Tensor;
 use super::{Gpu, View, ViewMut};
@@ -14,7 +14,7 @@ use crate::backend::window::Window;
 use crate::ops::{Conv2d, Parameters};
 use crate::tensor::Float;
 
-const TILES: Tiles = [[TILE_WIDE, TILE_NARROW]; 2];
+const SIDES: Sides = [[TILE_WIDE, TILE_NARROW]; 2];
 
 impl Gpu {
     /// Convolves `x`, and adds the bias. Each tensor must have under 2³¹ elements.
@@ -76,13 +76,12 @@ impl Call<'_> {
             // SAFETY: the weight has this length.
             weight = unsafe { self.narrowed(weight, op.weight_len()) }?;
         }
-        let tiling = kernel.tiling([m, n, k], op.groups, TILES);
         let output = Output::side_by_side(y, [m, op.out_channels], op.groups).with_bias(bias);
+        let choice = self.divide(kernel, ([m, n, k], op.groups), SIDES, output.len());
         // SAFETY: the caller's promise, and the pipelined kernels get only whole, aligned chunks.
         unsafe {
             self.multiply_patches(
-                ("forward", kernel),
-                &tiling,
+                "forward", choice,
                 (x, window),
                 (weight, [k, n * k]),
                 output,

@@ -2,7 +2,7 @@
 
 use super::call::Call;
 use super::params::{TILE_NARROW, TILE_SLIM, TILE_WIDE};
-use super::product::{Kernel, Tiles};
+use super::product::{Kernel, Sides};
 use super::split_sum::Output;
 use super::tensor::Tensor;
 use super::{Gpu, View, ViewMut};
@@ -11,7 +11,7 @@ use crate::backend::window::Window;
 use crate::ops::{Conv2d, Gradients};
 use crate::tensor::Float;
 
-const TILES: Tiles = [[TILE_NARROW, TILE_WIDE], [TILE_NARROW, TILE_SLIM]];
+const SIDES: Sides = [[TILE_NARROW, TILE_WIDE], [TILE_NARROW, TILE_SLIM]];
 
 impl Gpu {
     /// Finds the gradients of a convolution's weight and, if it is asked for, its bias.
@@ -66,13 +66,12 @@ impl Call<'_> {
         } else {
             Kernel::Elements
         };
-        let tiling = kernel.tiling([m, n, k], op.groups, TILES);
         let output = Output::new(dw, [op.groups, m, n]).accumulate(accumulate);
+        let choice = self.divide(kernel, ([m, n, k], op.groups), SIDES, output.len());
         // SAFETY: the caller's promise, and the pipelined kernels get only whole, aligned chunks.
         unsafe {
             self.multiply_patches(
-                ("wgrad", kernel),
-                &tiling,
+                "wgrad", choice,
                 (x, window),
                 (dy, [op.out_channels, m]),
                 output,

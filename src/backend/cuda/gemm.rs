@@ -5,6 +5,7 @@ use super::params::{self, GemmParams, PRODUCT_THREADS, THIN_MOST, TILE_NARROW};
 use super::product::{Kernel, Tiling};
 use super::split_sum::Output;
 use super::tensor::{Tensor, check_sizes};
+use super::tiles::Choice;
 use super::{Gpu, View, ViewMut, gemm_outer};
 use crate::Result;
 use crate::backend::checks;
@@ -63,6 +64,11 @@ impl Multiplication {
     pub fn sizes(&self) -> [usize; 3] {
         [self.op.m, self.op.n, self.op.k]
     }
+
+    /// The contiguous index of A and of B, as kernels' names give them.
+    pub fn orders(&self) -> [char; 2] {
+        [if self.op.a.transposed { 'm' } else { 'k' }, if self.op.b.transposed { 'k' } else { 'n' }]
+    }
 }
 
 impl Call<'_> {
@@ -106,24 +112,32 @@ impl Call<'_> {
     /// As for [`Self::multiply`].
     unsafe fn multiply_tiled(&mut self, product: &Multiplication) -> Result<()> {
         let Multiplication { op, a, mut b, output } = *product;
-        let (a_order, a_run) = if op.a.transposed { ('m', op.m) } else { ('k', op.k) };
-        let (b_order, b_run) = if op.b.transposed { ('k', op.k) } else { ('n', op.n) };
+        let a_run = if op.a.transposed { op.m } else { op.k };
+        let b_run = if op.b.transposed { op.k } else { op.n };
         let counts =
             [a_run, op.a.row_stride, op.a.batch_stride, b_run, op.b.row_stride, op.b.batch_stride];
-        let (kernel, name) = if self.can_pipeline([a, b], &counts) {
+        let pipelines = self.can_pipeline([a, b], &counts);
+        if pipelines {
             // SAFETY: B covers its span.
             b = unsafe { self.narrowed(b, op.b.span) }?;
-            (Kernel::Wide(self.precision), self.precision.name())
-        } else {
-            (Kernel::Elements, "elements")
-        };
+        }
         let product = Multiplication { b, ..*product };
-        let tiling = kernel.tiling(product.sizes(), op.batch, [[TILE_NARROW; 2]; 2]);
+        if pipelines && let Some(mapped) = self.map_operands(&product) {
+            // SAFETY: passed on to the caller.
+            return unsafe { self.multiply_hopper(&product, mapped) };
+        }
+
+        let kernel = if pipelines { Kernel::Wide(self.precision) } else { Kernel::Elements };
+        let Choice { kernel, tiling, splits } =
+            self.divide(kernel, (product.sizes(), op.batch), [[TILE_NARROW; 2]; 2], output.len());
+        let name = if pipelines { self.precision.name() } else { "elements" };
+        let size = if matches!(kernel, Kernel::Small(_)) { "_small" } else { "" };
+        let [a_order, b_order] = product.orders();
         // SAFETY: the caller's promise, and the pipelined kernels get only whole, aligned chunks.
         unsafe {
-            self.split_sum(tiling.work(), output, |call, splits, output| {
+            self.sum_in_parts(splits, output, |call, splits, output| {
                 let params = call.gemm_params(&product, (&tiling, splits), output);
-                let name = format_args!("gemm_{name}_{a_order}{b_order}");
+                let name = format_args!("gemm_{name}_{a_order}{b_order}{size}");
                 call.launch_as(name, tiling.blocks(splits), PRODUCT_THREADS, &params)
             })
         }

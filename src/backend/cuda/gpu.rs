@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::call::Call;
 use super::tensor::Format;
-use super::{Buffer, Device, Stream, split_sum};
+use super::{Buffer, Device, Stream, Tiles, split_sum, switches};
 use crate::Result;
 use crate::error::ensure;
 use crate::tensor::Float;
@@ -43,6 +43,8 @@ pub struct Gpu {
     /// False once the caller has supplied the workspace.
     may_grow: bool,
     tf32: bool,
+    hopper: bool,
+    tiles: Tiles,
 }
 
 impl Gpu {
@@ -53,10 +55,18 @@ impl Gpu {
 
     /// Runs on this stream, which may be [adopted](Stream::from_raw).
     pub fn with_stream(stream: Stream) -> Result<Self> {
+        let hopper = switches::hopper()? && stream.device().is_hopper();
+        let mut gpu = Self::with_tiles(stream, Tiles::ByShape)?;
+        gpu.set_hopper(hopper).map_err(|error| error.at("GRADWIRE_HOPPER"))?;
+        Ok(gpu)
+    }
+
+    /// For checks, which the environment must not steer.
+    pub(crate) fn with_tiles(stream: Stream, tiles: Tiles) -> Result<Self> {
         let device = stream.device();
         let partials = device.uninitialised(split_sum::partials_len(device))?;
         let workspace = device.uninitialised(0)?;
-        Ok(Self { stream, partials, workspace, may_grow: true, tf32: false })
+        Ok(Self { stream, partials, workspace, may_grow: true, tf32: false, hopper: false, tiles })
     }
 
     /// The stream, for copies and events between kernels.
@@ -77,6 +87,25 @@ impl Gpu {
         }
         self.tf32 = tf32;
         Ok(())
+    }
+
+    /// Whether `f16` and `bf16` products of matrices, those of linear layers too, take the kernel that
+    /// is written for compute capability 9.0 (H100, H200). Other GPUs refuse it.
+    ///
+    /// **That kernel has run only in a simulator**, so it starts off, unless the environment has
+    /// `GRADWIRE_HOPPER=1` and the GPU can run it. `gradwire doctor` tries it on yours. Turning it on
+    /// for the first time may wait for the GPU's running kernels.
+    pub fn set_hopper(&mut self, hopper: bool) -> Result<()> {
+        if hopper {
+            self.device().load_hopper()?;
+        }
+        self.hopper = hopper;
+        Ok(())
+    }
+
+    /// Whether [that kernel](Self::set_hopper) is on.
+    pub fn uses_hopper(&self) -> bool {
+        self.hopper
     }
 
     /// Refuses a type that this GPU lacks, as each call would. `bf16` needs compute capability 8.0.
@@ -116,7 +145,8 @@ impl Gpu {
             format => format,
         };
         let workspace = self.workspace.view_mut().slice(..workspace_bytes)?;
-        Call::new(&mut self.stream, precision, self.partials.view_mut(), workspace)
+        let settings = (precision, self.hopper, self.tiles);
+        Call::new(&mut self.stream, settings, self.partials.view_mut(), workspace)
     }
 
     fn check_format(&self, format: Format) -> Result<()> {

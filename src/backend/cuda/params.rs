@@ -20,6 +20,14 @@ pub const TILE_DEPTH_BYTES: u32 = 64;
 pub const TILE_WIDE: u32 = 128;
 pub const TILE_NARROW: u32 = 64;
 pub const TILE_SLIM: u32 = 32;
+pub const HOPPER_THREADS: u32 = 384;
+pub const HOPPER_ROWS: u32 = 128;
+pub const HOPPER_WIDE: u32 = 256;
+pub const HOPPER_NARROW: u32 = 128;
+pub const HOPPER_BOX: u32 = 64;
+pub const HOPPER_STORE_ROWS: u32 = 16;
+pub const HOPPER_RING_BYTES: u32 = 196608;
+pub const HOPPER_SHARED_BYTES: u32 = 231424;
 pub const BLOCK_THREADS: u32 = 256;
 pub const BLOCK_ELEMENTS: u32 = 4096;
 pub const THIN_MOST: u32 = 8;
@@ -44,14 +52,14 @@ pub const LEDGER_WORDS: u32 = 17;
 pub const FIRST_STALL: u32 = 16;
 pub const STALL_ABANDONED: u64 = 9223372036854775807;
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Divisor {
     pub value: u32,
     pub multiplier: u32,
     pub shift: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Tensor {
     pub data: u64,
     pub format: u32,
@@ -59,20 +67,20 @@ pub struct Tensor {
     pub aligned: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Matrix {
     pub tensor: Tensor,
     pub row_stride: u64,
     pub batch_stride: u64,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Activation {
     pub kind: u32,
     pub slope: f32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Output {
     pub c: Matrix,
     pub split_stride: u64,
@@ -82,7 +90,7 @@ pub struct Output {
     pub activation: Activation,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Product {
     pub m: u32,
     pub n: u32,
@@ -92,7 +100,7 @@ pub struct Product {
     pub splits: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct GemmParams {
     pub product: Product,
     pub a: Matrix,
@@ -100,22 +108,61 @@ pub struct GemmParams {
     pub output: Output,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[repr(align(64))]
+#[derive(Debug, Copy, Clone, PartialEq)]
+pub struct TensorMap {
+    pub opaque: [u64; 16usize],
+}
+impl Default for TensorMap {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[repr(align(64))]
+#[derive(Debug, Copy, Clone, PartialEq)]
+pub struct HopperParams {
+    pub a: TensorMap,
+    pub b: TensorMap,
+    pub c: TensorMap,
+    pub product: Product,
+    pub output: Output,
+    pub tiles: u32,
+    pub a_step: u32,
+    pub b_step: u32,
+    pub c_is_mapped: u32,
+}
+impl Default for HopperParams {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct DotsParams {
     pub gemm: GemmParams,
     pub team: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct OuterParams {
     pub gemm: GemmParams,
     pub a_is_transposed: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct SplitSumParams {
     pub partials: Tensor,
     pub splits: u32,
+    pub team: u32,
     pub m: Divisor,
     pub quads_across: Divisor,
     pub n: u32,
@@ -124,7 +171,7 @@ pub struct SplitSumParams {
     pub output: Output,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Axis {
     pub size: u32,
     pub step: u32,
@@ -134,7 +181,7 @@ pub struct Axis {
     pub taps: Divisor,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Window {
     pub down: Axis,
     pub across: Axis,
@@ -144,7 +191,7 @@ pub struct Window {
     pub columns: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct ConvParams {
     pub product: Product,
     pub images: Tensor,
@@ -153,7 +200,7 @@ pub struct ConvParams {
     pub output: Output,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Phase {
     pub window: Window,
     pub first_tap: u32,
@@ -162,7 +209,7 @@ pub struct Phase {
     pub first_pixel: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct PhasedParams {
     pub product: Product,
     pub images: Tensor,
@@ -176,7 +223,7 @@ pub struct PhasedParams {
     pub phases: [Phase; 9usize],
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Columns {
     pub rows: u32,
     pub columns: u32,
@@ -185,7 +232,7 @@ pub struct Columns {
     pub splits: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct ColumnSumsParams {
     pub columns: Columns,
     pub dy: Tensor,
@@ -195,7 +242,7 @@ pub struct ColumnSumsParams {
     pub output: Output,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct DepthwiseWgradParams {
     pub columns: Columns,
     pub images: Tensor,
@@ -204,7 +251,7 @@ pub struct DepthwiseWgradParams {
     pub output: Output,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct MapParams {
     pub len: u64,
     pub from: Tensor,
@@ -214,7 +261,7 @@ pub struct MapParams {
     pub from_is_result: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct TransposeParams {
     pub from: Tensor,
     pub to: Tensor,
@@ -224,7 +271,7 @@ pub struct TransposeParams {
     pub tiles_across: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct SlicesParams {
     pub whole: u64,
     pub sliced: u64,
@@ -235,13 +282,13 @@ pub struct SlicesParams {
     pub joins: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Access {
     pub format: u32,
     pub wide: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Strips {
     pub access: Access,
     pub rows: u32,
@@ -253,7 +300,7 @@ pub struct Strips {
     pub partials: u64,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Statistics {
     pub statistics: u64,
     pub running: u64,
@@ -262,7 +309,7 @@ pub struct Statistics {
     pub channels: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct MomentsParams {
     pub strips: Strips,
     pub x: u64,
@@ -270,14 +317,14 @@ pub struct MomentsParams {
     pub to: Statistics,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct StatisticsParams {
     pub moments: u64,
     pub ranks: u32,
     pub to: Statistics,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Normalized {
     pub strips: Strips,
     pub x: u64,
@@ -288,14 +335,14 @@ pub struct Normalized {
     pub activation: Activation,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct NormForwardParams {
     pub input: Normalized,
     pub addend: u64,
     pub y: u64,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct NormSumsParams {
     pub input: Normalized,
     pub dy: u64,
@@ -304,7 +351,7 @@ pub struct NormSumsParams {
     pub accumulate: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct NormBackwardParams {
     pub input: Normalized,
     pub dy: u64,
@@ -313,7 +360,7 @@ pub struct NormBackwardParams {
     pub d_addend: u64,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct PoolAxis {
     pub input: u32,
     pub output: u32,
@@ -324,7 +371,7 @@ pub struct PoolAxis {
     pub places: Divisor,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct PoolParams {
     pub access: Access,
     pub down: PoolAxis,
@@ -339,13 +386,13 @@ pub struct PoolParams {
     pub result: u64,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Tally {
     pub address: u64,
     pub terms: [f64; 2usize],
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct LossParams {
     pub samples: u64,
     pub width: u32,
@@ -359,21 +406,21 @@ pub struct LossParams {
     pub tally: Tally,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct LossTotalParams {
     pub partials: u64,
     pub count: u32,
     pub tally: Tally,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Weights {
     pub values: u64,
     pub first: u64,
     pub second: u64,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Rule {
     pub pace: u64,
     pub betas: [f64; 2usize],
@@ -383,7 +430,7 @@ pub struct Rule {
     pub is_adam: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Trained {
     pub weights: Weights,
     pub gradients: u64,
@@ -391,7 +438,7 @@ pub struct Trained {
     pub first_block: u32,
 }
 #[repr(C)]
-#[derive(Debug, Copy, Clone)]
+#[derive(Debug, Copy, Clone, PartialEq)]
 pub struct OptimizerParams {
     pub rule: Rule,
     pub count: u32,
@@ -407,14 +454,14 @@ impl Default for OptimizerParams {
     }
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct UpdateParams {
     pub gemm: GemmParams,
     pub rule: Rule,
     pub weights: Weights,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct ThinUpdateParams {
     pub columns: Columns,
     pub samples: u32,
@@ -428,7 +475,7 @@ pub struct ThinUpdateParams {
     pub dx: Output,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct Links {
     pub inboxes: [u64; 8usize],
     pub counters: u64,
@@ -439,7 +486,7 @@ pub struct Links {
     pub size: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct CollectiveParams {
     pub links: Links,
     pub input: u64,
@@ -453,7 +500,7 @@ pub struct CollectiveParams {
     pub root: u32,
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Default, Copy, Clone, PartialEq)]
 pub struct ProbeParams {
     pub targets: [u64; 8usize],
     pub first: u32,

@@ -6,6 +6,7 @@ use super::call::Call;
 use super::params::{Product, TILE_DEPTH_BYTES, TILE_NARROW, TILE_WIDE};
 use super::split_sum::Work;
 use super::tensor::{Format, Tensor};
+use super::tiles::{Choice, rate};
 
 /// From this size on, a half-empty wide tile wastes less than narrow tiles would.
 const ALWAYS_WIDE: usize = 512;
@@ -50,12 +51,14 @@ pub enum Kernel {
     Wide(Format),
     /// Pipelined, with a tile of half as many channels.
     Narrow(Format),
+    /// Pipelined, with a square tile of half the side.
+    Small(Format),
     /// For any alignment.
     Elements,
 }
 
 impl Kernel {
-    /// The pipelined kernel that suits this many channels.
+    /// The kernel of large tiles that suits this many channels.
     pub fn for_channels(precision: Format, channels: usize) -> Self {
         let last_is_narrow = (1..=TILE_NARROW as usize).contains(&(channels % TILE_WIDE as usize));
         if last_is_narrow && channels < ALWAYS_WIDE {
@@ -66,10 +69,11 @@ impl Kernel {
     }
 
     /// `narrow` and `elements` are those kernels' rows and columns.
-    pub fn tiling(self, sizes: [usize; 3], batch: usize, [narrow, elements]: Tiles) -> Tiling {
+    pub fn tiling(self, sizes: [usize; 3], batch: usize, [narrow, elements]: Sides) -> Tiling {
         let ([rows, columns], format) = match self {
             Self::Wide(format) => ([TILE_WIDE; 2], format),
             Self::Narrow(format) => (narrow, format),
+            Self::Small(format) => ([TILE_NARROW; 2], format),
             Self::Elements => (elements, Format::F32),
         };
         // Registers allow two blocks with large tiles, and four with small ones.
@@ -80,19 +84,37 @@ impl Kernel {
 }
 
 /// The rows and columns of an operation's narrow tile, and of its tile for any alignment.
-pub type Tiles = [[u32; 2]; 2];
+pub type Sides = [[u32; 2]; 2];
 
 impl fmt::Display for Kernel {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Wide(format) => write!(formatter, "{}_wide", format.name()),
             Self::Narrow(format) => write!(formatter, "{}_narrow", format.name()),
+            Self::Small(format) => write!(formatter, "{}_small", format.name()),
             Self::Elements => formatter.write_str("elements"),
         }
     }
 }
 
 impl Call<'_> {
+    /// Divides a batch of products for this kernel or, if it is pipelined and they suit the shape
+    /// better, for small tiles.
+    pub fn divide(
+        &self,
+        kernel: Kernel,
+        (sizes, batch): ([usize; 3], usize),
+        sides: Sides,
+        output_len: usize,
+    ) -> Choice<Kernel> {
+        let kernels = [kernel, Kernel::Small(self.precision)];
+        let kernels = kernels.map(|kernel| (kernel, kernel.tiling(sizes, batch, sides)));
+        match kernel {
+            Kernel::Elements => self.filling(kernels[0], output_len),
+            _ => self.choose(kernels, rate(self.precision), output_len),
+        }
+    }
+
     /// Whether the pipelined kernels can copy these operands, whose contiguous runs and strides are
     /// `counts`. One that must be [narrowed](Self::narrowed) first will be aligned then.
     pub fn can_pipeline(&self, operands: [Tensor; 2], counts: &[usize]) -> bool {

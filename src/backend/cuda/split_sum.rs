@@ -5,13 +5,18 @@
 
 use super::Device;
 use super::call::Call;
-use super::params::{self, Divisor, SplitSumParams, TILE_WIDE};
+use super::params::{self, BLOCK_THREADS, Divisor, SplitSumParams, TILE_WIDE};
 use super::tensor::{Format, QUAD, Tensor, WARP};
 use crate::Result;
 use crate::ops::Activation;
 
 /// The fewest trips of its loop for which a part is worth a block, its start and its end.
 const LEAST_STEPS: usize = 8;
+
+/// The parts that a thread of `split_sum` loads at once.
+const PARTS_IN_FLIGHT: usize = 4;
+/// The blocks of that kernel that a multiprocessor runs at once.
+const RESIDENT: usize = 4;
 
 /// Room for two of the largest tiles on each multiprocessor, which is as many as run at once.
 pub fn partials_len(device: &Device) -> usize {
@@ -105,7 +110,19 @@ impl Call<'_> {
         output: Output,
         sum: impl FnOnce(&mut Self, usize, params::Output) -> Result<()>,
     ) -> Result<()> {
-        let splits = self.splits(work, output.len());
+        // SAFETY: passed on to the caller.
+        unsafe { self.sum_in_parts(self.splits(work, output.len()), output, sum) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::split_sum`], and `splits` is from [`Self::splits`] for this output.
+    pub unsafe fn sum_in_parts(
+        &mut self,
+        splits: usize,
+        output: Output,
+        sum: impl FnOnce(&mut Self, usize, params::Output) -> Result<()>,
+    ) -> Result<()> {
         if splits == 1 {
             return sum(self, 1, output.param());
         }
@@ -118,9 +135,14 @@ impl Call<'_> {
         sum(self, splits, parts.param())?;
 
         let quads = matrices * m * n.div_ceil(QUAD);
+        // Warps share a sum only while threads would else be idle, or have many loads to wait for.
+        let threads = BLOCK_THREADS as usize;
+        let spare = (self.multiprocessors() * RESIDENT * threads).div_ceil(quads.max(1));
+        let team = spare.min(splits.div_ceil(PARTS_IN_FLIGHT)).next_power_of_two().min(threads / WARP);
         let params = SplitSumParams {
             partials: self.partials.param(&[n]),
             splits: splits as u32,
+            team: team as u32,
             m: Divisor::new(m),
             quads_across: Divisor::new(n.div_ceil(QUAD)),
             n: n as u32,
@@ -129,6 +151,6 @@ impl Call<'_> {
             output: output.param(),
         };
         // SAFETY: `splits` saw that the parts fit, and the caller vouches for the output.
-        unsafe { self.launch("split_sum", quads.div_ceil(WARP), &params) }
+        unsafe { self.launch("split_sum", quads.div_ceil(threads / team), &params) }
     }
 }

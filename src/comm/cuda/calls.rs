@@ -110,10 +110,13 @@ impl OnStream<'_> {
             let Some(engine) = &mut lane.engine else {
                 return input.map_or(Ok(()), |input| stream.copy(input, work.output));
             };
+            // The GPU gets on with earlier work while the hosts agree, and no graph holds a collective.
+            let was_holding = stream.set_holding(false)?;
             comm.agree(call, counts)?;
             lane.sent_bytes += engine.run(comm, stream, work)?;
             // A peer's host may wait for this work while this one waits for that peer.
             stream.flush()?;
+            stream.set_holding(was_holding)?;
             // A thread that frees memory waits for its kernel, and holds up the others' launches.
             if lane.has_threads { comm.barrier() } else { Ok(()) }
         };

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use self::ports::{DEPTH, Inlet, Outlet};
-use super::optimizer;
+use super::{optimizer, switches};
 use crate::Result;
 use crate::backend::{self, Backend, Description, Labels, Sink};
 use crate::cuda::{Buffer, Device, Event, Gpu, Stream, Targets, Update, View, ViewMut};
@@ -26,6 +26,7 @@ pub(crate) struct Cuda<F> {
     gpu: Gpu,
     exchange: Stream,
     upload: Stream,
+    graphs: bool,
     activations: PhantomData<F>,
 }
 
@@ -36,7 +37,7 @@ impl<F: Float> Cuda<F> {
         gpu.supports::<F>()?;
         gpu.set_tf32(tf32)?;
         let (exchange, upload) = (device.stream()?, device.stream()?);
-        Ok(Self { gpu, exchange, upload, activations: PhantomData })
+        Ok(Self { gpu, exchange, upload, graphs: switches::graphs()?, activations: PhantomData })
     }
 
     pub fn device(&self) -> &Device {
@@ -66,7 +67,8 @@ impl<F: Float> Backend for Cuda<F> {
     fn describe(&self) -> Description {
         let device = self.gpu.device();
         let ((major, minor), gpu) = (device.capability(), Some(device.name().to_owned()));
-        Description { device: "cuda", kernels: format!("sm_{major}{minor}"), gpu }
+        let specific = if self.gpu.uses_hopper() && size_of::<F>() == 2 { "a" } else { "" };
+        Description { device: "cuda", kernels: format!("sm_{major}{minor}{specific}"), gpu }
     }
 
     fn own_memory(&self) -> Result<Option<u64>> {
@@ -145,6 +147,10 @@ impl<F: Float> Backend for Cuda<F> {
 
     fn receive<T: Element>(outlet: &mut Outlet<T>) -> Result<&[T]> {
         outlet.receive()
+    }
+
+    fn set_recurring(&mut self, recurs: bool) -> Result<()> {
+        self.gpu.stream().set_holding(recurs && self.graphs).map(drop)
     }
 
     fn event(&mut self) -> Result<Event> {

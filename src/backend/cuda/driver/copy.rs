@@ -86,7 +86,7 @@ impl Stream {
         self.will_write(&to)?;
         let (to, bytes) = (to.address(), from.bytes());
         // SAFETY: both views have this length, and their buffers know of the copy.
-        unsafe { sys::cuMemcpyDtoDAsync_v2(to, from.address(), bytes, self.handle()) }
+        unsafe { sys::cuMemcpyDtoDAsync_v2(to, from.address(), bytes, self.ready()?) }
             .to("copy within the GPU")
     }
 
@@ -98,7 +98,7 @@ impl Stream {
         let _scope = self.device().enter()?;
         self.will_write(&view)?;
         // SAFETY: the view has this length, and its buffer knows of the fill.
-        unsafe { sys::cuMemsetD8Async(view.address(), 0, view.as_view().bytes(), self.handle()) }
+        unsafe { sys::cuMemsetD8Async(view.address(), 0, view.as_view().bytes(), self.ready()?) }
             .to("zero the GPU's memory")
     }
 
@@ -124,7 +124,7 @@ impl Stream {
         self.will_write(to)?;
         let bytes = to.as_view().bytes();
         // SAFETY: the caller's promise, and the buffer knows of the copy.
-        unsafe { sys::cuMemcpyHtoDAsync_v2(to.address(), from.cast(), bytes, self.handle()) }
+        unsafe { sys::cuMemcpyHtoDAsync_v2(to.address(), from.cast(), bytes, self.ready()?) }
             .to("copy to the GPU")
     }
 
@@ -135,7 +135,7 @@ impl Stream {
         let _scope = self.device().enter()?;
         self.will_read(from)?;
         // SAFETY: the caller's promise, and the buffer knows of the copy.
-        unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from.address(), from.bytes(), self.handle()) }
+        unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from.address(), from.bytes(), self.ready()?) }
             .to("copy from the GPU")
     }
 }

@@ -1,7 +1,7 @@
 //! A GPU, through its primary context.
 
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::{fmt, mem};
 
 use cust::context::Context;
@@ -9,7 +9,7 @@ use cust::device::DeviceAttribute;
 use cust::error::CudaError;
 
 use super::context::Scope;
-use super::images::{self, Kernels};
+use super::images::{self, Function, Kernels};
 use super::status::{self, Status};
 use super::{Buffer, Event, Pinned, Stream, lock};
 use crate::error::ensure;
@@ -33,6 +33,8 @@ struct Shared {
     capability: (u32, u32),
     multiprocessors: usize,
     kernels: Kernels,
+    /// Those for sm_90a, once they have been asked for.
+    hopper: OnceLock<Kernels>,
     context: Context,
     alarms: Mutex<Vec<Weak<Alarm>>>,
     /// The error of an alarm that went before any wait had checked it.
@@ -70,7 +72,7 @@ impl Device {
         Ok(cust::device::Device::num_devices().to("count the GPUs")? as usize)
     }
 
-    /// Opens a GPU by its number, from 0, and loads every kernel onto it.
+    /// Opens a GPU by its number, from 0, and loads the kernels onto it.
     pub fn open(ordinal: usize) -> Result<Self> {
         images::check_driver(driver_version()?)?;
         check_ordinal(ordinal, Self::count()?)?;
@@ -184,8 +186,30 @@ impl Device {
         Scope::enter(&self.0.context)
     }
 
-    pub(super) fn kernels(&self) -> &Kernels {
-        &self.0.kernels
+    pub(super) fn kernel(&self, name: &str) -> Result<Function> {
+        let found = self.0.kernels.get(name).or_else(|| self.0.hopper.get()?.get(name));
+        found.ok_or_else(|| Error::runtime(format!("this GPU has no kernel named {name}")))
+    }
+
+    /// Whether it has the one compute capability that can run kernels for sm_90a.
+    pub(crate) fn is_hopper(&self) -> bool {
+        self.capability() == (9, 0)
+    }
+
+    /// Loads the kernels for sm_90a, unless that is done.
+    pub(crate) fn load_hopper(&self) -> Result<()> {
+        let (major, minor) = self.capability();
+        ensure!(
+            self.is_hopper(),
+            "the Hopper GEMM needs a GPU of compute capability 9.0, but {self:?} has \
+             {major}.{minor}; leave it off"
+        );
+        if self.0.hopper.get().is_none() {
+            let _scope = self.enter()?;
+            // Another thread may have come first.
+            drop(self.0.hopper.set(Kernels::load_hopper()?));
+        }
+        Ok(())
     }
 
     /// Refuses a `thing` that belongs to another GPU.
@@ -232,6 +256,7 @@ impl Shared {
             capability,
             multiprocessors,
             kernels,
+            hopper: OnceLock::new(),
             context,
             alarms,
             untold,
@@ -242,7 +267,7 @@ impl Shared {
 impl Drop for Shared {
     fn drop(&mut self) {
         let _scope = Scope::enter(&self.context);
-        drop(mem::take(&mut self.kernels));
+        drop((mem::take(&mut self.kernels), self.hopper.take()));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cust::sys::{self, CUevent_flags};
@@ -15,19 +16,20 @@ use crate::error::ensure;
 /// A point in a stream, set by [`Stream::record`](super::Stream::record). Recording it again moves
 /// it. One that was never recorded counts as reached.
 pub struct Event {
-    pub(super) raw: RawEvent,
+    pub(super) raw: Arc<RawEvent>,
     pub(super) moment: Option<Moment>,
 }
 
 impl Event {
     pub(super) fn create(device: &Device) -> Result<Self> {
-        Ok(Self { raw: RawEvent::create(device, CUevent_flags::CU_EVENT_DEFAULT)?, moment: None })
+        let raw = RawEvent::create(device, CUevent_flags::CU_EVENT_DEFAULT)?;
+        Ok(Self { raw: Arc::new(raw), moment: None })
     }
 
     /// A cheaper event, which cannot be timed.
     pub(super) fn untimed(device: &Device) -> Result<Self> {
         let raw = RawEvent::create(device, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
-        Ok(Self { raw, moment: None })
+        Ok(Self { raw: Arc::new(raw), moment: None })
     }
 
     /// Whether the work before it has finished. This never waits.
@@ -41,6 +43,7 @@ impl Event {
     /// Whether the work before it has finished or was cut short.
     pub(crate) fn has_ended(&self) -> Result<bool> {
         let Some(moment) = self.pending() else { return Ok(true) };
+        moment.timeline.submit()?;
         let reached = self.raw.query()?;
         if reached {
             moment.note_passed();
@@ -57,6 +60,7 @@ impl Event {
     /// Waits until the work before it has finished or was cut short.
     pub(super) fn await_end(&self) -> Result<()> {
         if let Some(moment) = self.pending() {
+            moment.timeline.submit()?;
             self.raw.synchronize()?;
             moment.note_passed();
         }

@@ -1,12 +1,15 @@
 //! The compiled kernels that this build holds, and which drivers and GPUs can run them.
 
 use std::collections::HashMap;
+use std::ffi::c_void;
+use std::ptr;
 
 use cust::module::Module;
-use cust::sys::CUfunc_st;
+use cust::sys::{self, CUfunc_st, CUfunction_attribute, CUstream};
 
-use super::Handle;
 use super::status::Status;
+use super::{Handle, Launch};
+use crate::backend::cuda::params::HOPPER_SHARED_BYTES;
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -31,6 +34,9 @@ macro_rules! embed {
 
 // Defines TOOLKIT, MACHINE_CODES and IMAGES.
 include!(concat!(env!("OUT_DIR"), "/images.rs"));
+
+/// The version of PTX of the kernels for sm_90a, which no other GPU can load.
+const HOPPER_PTX: u32 = 90;
 
 /// The version of PTX that serves an architecture, as in build/architectures.rs.
 fn ptx_for(architecture: u32) -> Option<u32> {
@@ -85,10 +91,36 @@ fn choose_ptx_among((major, minor): (u32, u32), built: &[u32]) -> Result<u32> {
     Ok(ptx)
 }
 
-/// Every kernel, loaded into a context, which must be current when this is made and dropped.
+/// A loaded kernel.
+#[derive(Clone, Copy)]
+pub(super) struct Function {
+    pub name: &'static str,
+    handle: Handle<CUfunc_st>,
+    /// The shared memory that each block gets beyond what the kernel declares.
+    shared_bytes: u32,
+}
+
+impl Function {
+    /// # Safety
+    ///
+    /// `stream` is a live stream of the kernel's context, which is current. `params` points to its
+    /// one parameter, and what it touches is as [`super::Stream::launch`] demands.
+    pub unsafe fn launch(&self, stream: CUstream, size: Launch, params: *const c_void) -> Result<()> {
+        let (Self { name, handle, shared_bytes: shared }, Launch { blocks, threads }) = (*self, size);
+        let mut list = [params.cast_mut()];
+        let (list, extra) = (list.as_mut_ptr(), ptr::null_mut());
+        // SAFETY: the caller's promise. The driver copies the parameter before it returns.
+        unsafe {
+            sys::cuLaunchKernel(handle.0, blocks, 1, 1, threads, 1, 1, shared, stream, list, extra)
+        }
+        .to(format_args!("launch kernel {name}"))
+    }
+}
+
+/// Kernels, loaded into a context, which must be current when this is made and dropped.
 #[derive(Default)]
 pub(super) struct Kernels {
-    functions: HashMap<&'static str, Handle<CUfunc_st>>,
+    functions: HashMap<&'static str, Function>,
     modules: Vec<Module>,
 }
 
@@ -103,16 +135,34 @@ impl Kernels {
             let module = Module::from_fatbin(image.fatbin, &[]).to("load the kernels")?;
             for name in *names {
                 let function = module.get_function(name).to(format_args!("load kernel {name}"))?;
-                kernels.functions.insert(name, Handle(function.to_raw()));
+                let handle = Handle(function.to_raw());
+                kernels.functions.insert(name, Function { name, handle, shared_bytes: 0 });
             }
             kernels.modules.push(module);
         }
         Ok(kernels)
     }
 
-    pub fn get(&self, name: &str) -> Result<*mut CUfunc_st> {
-        let missing = || Error::runtime(format!("this GPU has no kernel named {name}"));
-        self.functions.get(name).map(|function| function.0).ok_or_else(missing)
+    /// The kernels for sm_90a, each with leave to take nearly all of a multiprocessor's shared memory.
+    pub fn load_hopper() -> Result<Self> {
+        let mut kernels = Self::load(HOPPER_PTX)?;
+        ensure!(
+            !kernels.functions.is_empty(),
+            "this build lacks the Hopper GEMM; build again without GRADWIRE_CUDA_ARCHS, or with 90 \
+             in it"
+        );
+        let most = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        for function in kernels.functions.values_mut() {
+            function.shared_bytes = HOPPER_SHARED_BYTES;
+            // SAFETY: the function's module is loaded.
+            unsafe { sys::cuFuncSetAttribute(function.handle.0, most, HOPPER_SHARED_BYTES as i32) }
+                .to(format_args!("give kernel {} its shared memory", function.name))?;
+        }
+        Ok(kernels)
+    }
+
+    pub fn get(&self, name: &str) -> Option<Function> {
+        self.functions.get(name).copied()
     }
 }
 

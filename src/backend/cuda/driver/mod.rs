@@ -11,12 +11,15 @@ mod context;
 mod copy;
 mod device;
 mod event;
+mod graph;
 mod images;
 mod mapped;
 mod peer;
 mod pinned;
+mod replay;
 mod status;
 mod stream;
+mod tensor_map;
 mod timeline;
 mod view;
 
@@ -29,12 +32,21 @@ pub use event::Event;
 pub(crate) use mapped::{MappedWords, Registration};
 pub(crate) use peer::{Import, IpcHandle};
 pub use pinned::Pinned;
-pub(crate) use stream::Launch;
 pub use stream::Stream;
+pub(crate) use stream::{Launch, Params};
+pub(crate) use tensor_map::Matrices;
 pub use view::{View, ViewMut};
 
 /// One of the driver's opaque pointers.
 struct Handle<T>(*mut T);
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
 
 // SAFETY: only the driver looks behind a handle, and any thread may call the driver.
 unsafe impl<T> Send for Handle<T> {}

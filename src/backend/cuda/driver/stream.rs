@@ -1,7 +1,7 @@
 //! A queue of work: its order among other streams, and launches.
 
 use std::ffi::c_void;
-use std::{fmt, ptr};
+use std::{fmt, mem, ptr};
 
 use cust::sys::{self, CUevent_flags, CUstream, CUstream_flags, CUstream_st};
 
@@ -25,11 +25,16 @@ pub struct Stream {
 }
 
 /// The size of a launch, in one dimension.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Launch {
     pub blocks: u32,
     pub threads: u32,
 }
+
+/// A kernel's one parameter, which a stream can keep and compare.
+pub(crate) trait Params: Copy + PartialEq + Send + 'static {}
+
+impl<P: Copy + PartialEq + Send + 'static> Params for P {}
 
 impl Stream {
     pub(super) fn create(device: &Device) -> Result<Self> {
@@ -77,9 +82,15 @@ impl Stream {
     /// Sets the event after all the work that is queued so far.
     pub fn record(&mut self, event: &mut Event) -> Result<()> {
         self.device.check_owns("event", &event.raw.device)?;
-        let _scope = self.device.enter()?;
-        // SAFETY: the stream and the event belong to the current context.
-        unsafe { event.raw.record(self.handle()) }?;
+        // A record that another stream holds back must not come after this one.
+        if let Some(earlier) = event.pending().filter(|it| !it.shares_stream_with(&self.now)) {
+            earlier.timeline.submit()?;
+        }
+        if !self.now.timeline.replay().hold_record(&event.raw) {
+            let _scope = self.device.enter()?;
+            // SAFETY: the stream and the event belong to the current context.
+            unsafe { event.raw.record(self.ready()?) }?;
+        }
         event.moment = Some(self.now.clone());
         self.now.epoch += 1;
         Ok(())
@@ -91,6 +102,7 @@ impl Stream {
         let Some(moment) = event.pending().filter(|moment| !self.follows(moment)) else {
             return Ok(());
         };
+        moment.timeline.submit()?;
         let _scope = self.device.enter()?;
         self.wait_for(&event.raw)?;
         self.awaited.retain(|old| !old.shares_stream_with(moment) && !old.timeline.is_closed());
@@ -108,7 +120,7 @@ impl Stream {
     pub(super) fn await_end(&mut self) -> Result<()> {
         let _scope = self.device.enter()?;
         // SAFETY: the stream lives as long as `self`.
-        unsafe { sys::cuStreamSynchronize(self.handle()) }.to("finish the GPU's work")?;
+        unsafe { sys::cuStreamSynchronize(self.ready()?) }.to("finish the GPU's work")?;
         self.now.note_passed();
         self.now.epoch += 1;
         Ok(())
@@ -118,10 +130,18 @@ impl Stream {
     pub(crate) fn flush(&mut self) -> Result<()> {
         let _scope = self.device.enter()?;
         // SAFETY: the stream lives as long as `self`.
-        match unsafe { sys::cuStreamQuery(self.handle()) } {
+        match unsafe { sys::cuStreamQuery(self.ready()?) } {
             sys::CUresult::CUDA_ERROR_NOT_READY => Ok(()),
             status => status.to("start the GPU's work"),
         }
+    }
+
+    /// While it is on, launches and events are held back until something needs them, and are then
+    /// queued as one graph. Nothing may use [`Self::as_raw`] meanwhile, or launch a kernel that others
+    /// wait for. Returns whether it was on.
+    pub(crate) fn set_holding(&mut self, holding: bool) -> Result<bool> {
+        self.now.timeline.submit()?;
+        Ok(mem::replace(&mut self.now.timeline.replay().is_holding, holding))
     }
 
     /// The address of what the next launches read.
@@ -144,27 +164,27 @@ impl Stream {
     /// [`Self::input`] or, if it writes there, [`Self::output`]. Those views are still borrowed,
     /// and the stream has since done nothing but launch kernels. Any other memory that it touches
     /// outlives it, and is shared by a protocol of the caller's.
-    pub(crate) unsafe fn launch<P: Copy>(
+    pub(crate) unsafe fn launch<P: Params>(
         &mut self,
         name: &str,
-        Launch { blocks, threads }: Launch,
+        size: Launch,
         params: &P,
     ) -> Result<()> {
-        let function = self.device.kernels().get(name)?;
-        if blocks > 0 {
-            let _scope = self.device.enter()?;
-            let mut list = [ptr::from_ref(params).cast_mut().cast::<c_void>()];
-            let (stream, list, extra) = (self.handle(), list.as_mut_ptr(), ptr::null_mut());
-            // SAFETY: the caller's promise. The driver copies the parameter before it returns.
-            unsafe {
-                sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, list, extra)
-            }
-            .to(format_args!("launch kernel {name}"))?;
+        let function = self.device.kernel(name)?;
+        if size.blocks == 0 || self.now.timeline.replay().hold_launch(function, size, params) {
+            return Ok(());
         }
-        Ok(())
+        let _scope = self.device.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { function.launch(self.ready()?, size, ptr::from_ref(params).cast()) }
     }
 
-    pub(super) fn handle(&self) -> CUstream {
+    /// The handle, with all the work that was held back queued on it.
+    pub(super) fn ready(&self) -> Result<CUstream> {
+        self.now.timeline.submit().map(|()| self.handle())
+    }
+
+    fn handle(&self) -> CUstream {
         self.handle.0
     }
 
@@ -198,7 +218,7 @@ impl Stream {
 
     fn wait_for(&self, event: &RawEvent) -> Result<()> {
         // SAFETY: the stream and the event both live.
-        unsafe { sys::cuStreamWaitEvent(self.handle(), event.handle(), 0) }.to("wait for an event")
+        unsafe { sys::cuStreamWaitEvent(self.ready()?, event.handle(), 0) }.to("wait for an event")
     }
 }
 

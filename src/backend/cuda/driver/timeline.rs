@@ -5,10 +5,11 @@
 
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use cust::sys::{self, CUevent, CUevent_flags, CUevent_st, CUresult, CUstream, CUstream_st};
 
+use super::replay::Replay;
 use super::status::Status;
 use super::{Device, Handle, lock};
 use crate::Result;
@@ -16,6 +17,8 @@ use crate::Result;
 pub(super) struct Timeline {
     /// None once the [`super::Stream`] is dropped, when `marker` stands after all its work.
     stream: Mutex<Option<Handle<CUstream_st>>>,
+    /// The work that the stream holds back. It is here so that whoever needs that work can queue it.
+    replay: Mutex<Replay>,
     /// Recorded when someone must wait for work that no event follows.
     marker: RawEvent,
     /// The last epoch that is known to have finished.
@@ -32,19 +35,38 @@ pub(super) struct Moment {
 impl Timeline {
     /// The first epoch of a new stream.
     pub fn begin(marker: RawEvent, stream: CUstream) -> Moment {
-        let stream = Mutex::new(Some(Handle(stream)));
+        let (stream, replay) = (Mutex::new(Some(Handle(stream))), Mutex::default());
         Moment {
-            timeline: Arc::new(Self { stream, marker, finished: AtomicU64::new(0) }),
+            timeline: Arc::new(Self { stream, replay, marker, finished: AtomicU64::new(0) }),
             epoch: 1,
         }
     }
 
-    /// An event after all that the stream has queued. The context must be current.
+    pub fn replay(&self) -> MutexGuard<'_, Replay> {
+        lock(&self.replay)
+    }
+
+    /// Queues the work that the stream holds back.
+    pub fn submit(&self) -> Result<()> {
+        let mut replay = self.replay();
+        if replay.is_empty() {
+            return Ok(());
+        }
+        let _scope = self.marker.device.enter()?;
+        // SAFETY: the stream lives until `close`, which needs the lock. Memory that has unfinished
+        // work is freed only after a `mark`, which comes here first.
+        lock(&self.stream).map_or(Ok(()), |stream| unsafe { replay.submit(stream.0) })
+    }
+
+    /// An event after all that the stream has been given. The context must be current.
     pub fn mark(&self) -> Result<&RawEvent> {
+        let submitted = self.submit();
         if let Some(stream) = &*lock(&self.stream) {
             // SAFETY: the stream lives until `close`, which needs the lock.
             unsafe { self.marker.record(stream.0) }?;
         }
+        // What was queued before a launch failed must still be waited for.
+        submitted.or_else(|error| self.marker.synchronize().and(Err(error)))?;
         Ok(&self.marker)
     }
 
@@ -53,6 +75,7 @@ impl Timeline {
         // If this fails, so has the context, and none of its work will run.
         let _ = self.mark();
         *lock(&self.stream) = None;
+        *self.replay() = Replay::default();
     }
 
     pub fn is_closed(&self) -> bool {
