@@ -35,12 +35,16 @@ impl AddAssign for Traffic {
 pub struct Totals {
     /// Instructions executed, counted once for each warp.
     pub instructions: u64,
-    /// Scalar multiply-adds done by `fma` and `mma`, as if every lane were active.
+    /// Scalar multiply-adds done by `fma`, `mma` and `wgmma`, as if every lane were active.
     pub multiply_adds: u64,
     /// How many of the instructions were `mma`.
     pub mma: u64,
     /// How many were `cp.async`.
     pub async_copies: u64,
+    /// How many were `wgmma`.
+    pub wgmma: u64,
+    /// How many were loads or stores of a tensor's box.
+    pub box_copies: u64,
     /// How many were barriers for the whole block.
     pub barriers: u64,
     /// Loads from global memory.
@@ -66,6 +70,8 @@ impl AddAssign for Totals {
         self.multiply_adds += other.multiply_adds;
         self.mma += other.mma;
         self.async_copies += other.async_copies;
+        self.wgmma += other.wgmma;
+        self.box_copies += other.box_copies;
         self.barriers += other.barriers;
         self.global_loads += other.global_loads;
         self.global_stores += other.global_stores;
@@ -147,14 +153,17 @@ pub struct Counters {
 impl Counters {
     /// The main loop, as an index of [`loops`](Self::loops).
     ///
-    /// Of the loops that both load from global memory and multiply, it is the one that did the
-    /// most multiply-adds, or the deepest loop inside that which did over half of them.
+    /// Of the loops that both load from global memory and multiply, or that use `wgmma`, it is the
+    /// one that did the most multiply-adds, or the deepest loop inside that which did over half of them.
     pub fn main_loop(&self) -> Option<usize> {
         let work = |index: usize| self.loops[index].totals.multiply_adds;
         let busiest_inside = |parent: Option<usize>| {
             (0..self.loops.len())
                 .filter(|&index| self.loops[index].parent == parent && work(index) > 0)
-                .filter(|&index| self.loops[index].totals.global_loads.requests > 0)
+                .filter(|&index| {
+                    let totals = &self.loops[index].totals;
+                    totals.global_loads.requests + totals.wgmma > 0
+                })
                 .max_by_key(|&index| work(index))
         };
         let mut main = busiest_inside(None)?;

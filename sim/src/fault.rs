@@ -25,6 +25,10 @@ pub enum FaultKind {
     Deadlock,
     /// Shared memory was used while an asynchronous copy to it had not been waited for.
     UnfinishedCopy,
+    /// A product's sums were used, or its operands overwritten, before it had been waited for.
+    UnfinishedProduct,
+    /// The copy engine or a tensor core was given what a thread had used, with no fence between.
+    MissingFence,
     /// A launch beyond what the device or the kernel allows.
     LaunchLimit,
     /// PTX that is malformed, or an instruction that the simulator does not know.
@@ -48,6 +52,8 @@ impl fmt::Display for FaultKind {
             Self::DivergentBarrier => "divergent barrier",
             Self::Deadlock => "deadlock",
             Self::UnfinishedCopy => "asynchronous copy used before its wait",
+            Self::UnfinishedProduct => "asynchronous product used before its wait",
+            Self::MissingFence => "missing fence",
             Self::LaunchLimit => "launch beyond the limits",
             Self::InvalidPtx => "invalid or unknown PTX",
             Self::Trap => "trap",

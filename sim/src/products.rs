@@ -1,10 +1,11 @@
-//! The two kernels in which the simulator spends its arithmetic: `fma.f32` and `mma`.
+//! The kernels in which the simulator spends its arithmetic: `fma.f32`, `mma` and `wgmma`.
 //!
 //! Each is compiled a second time for AVX2, since x86's baseline has no fused multiply-add.
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use crate::hopper::Product;
 use crate::program::Mma;
 use crate::ptx::Type;
 use crate::registers::{ALL, LANES, Mask, Register, Registers, each};
@@ -48,6 +49,63 @@ with_avx2! {
             Type::F16 => multiply::<8>(registers, operands, widen_f16),
             Type::Bf16 => multiply::<8>(registers, operands, widen_bf16),
             _ => multiply::<4>(registers, operands, widen_tf32),
+        }
+    }
+}
+
+/// A warp's part of an operand of `wgmma`: 16 chunks for each 8 lines. They are the two halves of each
+/// line or, if it is transposed, those lines at each k.
+pub(crate) struct Chunks {
+    pub chunks: Vec<[u32; 4]>,
+    pub transposed: bool,
+}
+
+impl Chunks {
+    /// Eight lines, by k.
+    #[inline(always)]
+    fn widen(&self, index: usize, element: Type) -> [[f32; 8]; Product::DEPTH] {
+        let halves: &[[u32; LANES]] = bytemuck::cast_slice(&self.chunks[16 * index..][..16]);
+        let widen = |half| if element == Type::F16 { widen_f16(half) } else { widen_bf16(half) };
+        let wide: [[f32; 8]; 16] = bytemuck::cast([widen(&halves[0]), widen(&halves[1])]);
+        if self.transposed {
+            return wide;
+        }
+        let mut lines = [[0.0; 8]; Product::DEPTH];
+        for (k, lines) in lines.iter_mut().enumerate() {
+            for (line, value) in lines.iter_mut().enumerate() {
+                *value = wide[2 * line + k / 8][k % 8];
+            }
+        }
+        lines
+    }
+}
+
+with_avx2! {
+    /// A warp's 16 rows of a `wgmma`. Each 8 columns are laid out and summed as by [`mma`].
+    fn wgmma(registers: &mut Registers, product: &Product, a: &Chunks, b: &Chunks) {
+        let halves = [a.widen(0, product.element), a.widen(1, product.element)];
+        let adds = registers.row(product.adds)[0] != 0;
+        for (index, four) in product.sums.chunks_exact(4).enumerate() {
+            let columns = b.widen(index, product.element);
+            for (rows, pair) in halves.iter().zip(four.chunks_exact(2)) {
+                let mut sums = [[0f32; 8]; 8];
+                if adds {
+                    let (even, odd) = (registers.row(pair[0]), registers.row(pair[1]));
+                    for (lane, two) in sums.as_flattened_mut().as_chunks_mut().0.iter_mut().enumerate() {
+                        *two = [f32::from_bits(even[lane]), f32::from_bits(odd[lane])];
+                    }
+                }
+                for (rows, columns) in rows.iter().zip(&columns) {
+                    for (sums, row) in sums.iter_mut().zip(rows) {
+                        for n in 0..8 {
+                            sums[n] = row.mul_add(columns[n], sums[n]);
+                        }
+                    }
+                }
+                for (odd, &register) in pair.iter().enumerate() {
+                    registers.set(register, ALL, each(|lane| sums.as_flattened()[2 * lane + odd]));
+                }
+            }
         }
     }
 }

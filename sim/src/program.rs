@@ -1,6 +1,7 @@
 //! A decoded kernel: what `decode` makes and `run` executes.
 
 use crate::flow::Flow;
+use crate::hopper::Hopper;
 use crate::ptx::{Space, Type};
 use crate::registers::{Mask, Register, Registers};
 
@@ -29,6 +30,8 @@ pub(crate) struct Program {
     pub smallest_global: usize,
     pub smallest_shared: usize,
     pub has_fences: bool,
+    /// Whether it has any [`Hopper`] instruction, whose checks would slow the others down.
+    pub has_engines: bool,
 }
 
 impl Program {
@@ -47,6 +50,7 @@ impl Program {
             smallest_global: smallest(Space::Global),
             smallest_shared: smallest(Space::Shared),
             has_fences: operations().any(|operation| matches!(operation, Operation::SystemFence)),
+            has_engines: operations().any(|operation| matches!(operation, Operation::Hopper(_))),
             flow: Flow::of(&instructions),
             instructions,
             origins,
@@ -88,6 +92,8 @@ pub(crate) struct Instruction {
     /// A predicate, and the mask to flip it with.
     pub guard: Option<(Register, Mask)>,
     pub operation: Operation,
+    /// The rows of its registers in which some `wgmma` keeps sums, unless it is one itself.
+    pub sums: Vec<u32>,
 }
 
 /// Something that reads and writes only registers, in the lanes given.
@@ -110,6 +116,7 @@ pub(crate) enum Operation {
     /// A barrier for the whole block.
     Barrier,
     Collective(Box<Collective>),
+    Hopper(Box<Hopper>),
     Exit,
     Trap,
 }
@@ -192,6 +199,12 @@ pub(crate) enum CollectiveKind {
         address: Address,
         transpose: bool,
     },
+    StoreMatrices {
+        from: Vec<Register>,
+        address: Address,
+    },
+    /// Gives the chosen lane's number, and whether each is that one.
+    Elect([Register; 2]),
     Mma(Mma),
 }
 

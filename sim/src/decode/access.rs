@@ -1,7 +1,7 @@
 //! Loads, stores, fences and asynchronous copies.
 
 use super::form::{Form, UNKNOWN};
-use super::{Result, nothing};
+use super::{Result, hopper, nothing};
 use crate::program::{Access, AsyncCopy, Coherence, Operation, Scoped, SourceBytes};
 use crate::ptx::Space;
 
@@ -66,7 +66,9 @@ pub(super) fn load_or_store(form: &mut Form) -> Result<Operation> {
 
 /// A fence of a narrower scope orders nothing between devices, and barriers order the rest.
 pub(super) fn fence(form: &mut Form) -> Result<Operation> {
-    if form.name == "fence" {
+    if let Some(fence) = hopper::fence(form) {
+        return fence;
+    } else if form.name == "fence" {
         form.choose(&[("sc", ()), ("acq_rel", ())]);
     } else if form.take("gl") {
         return Ok(nothing());
@@ -76,7 +78,9 @@ pub(super) fn fence(form: &mut Form) -> Result<Operation> {
 
 pub(super) fn async_copy(form: &mut Form) -> Result<Operation> {
     form.require(&["async"])?;
-    if form.take("commit_group") {
+    if form.take("bulk") {
+        return hopper::bulk_copy(form);
+    } else if form.take("commit_group") {
         return Ok(Operation::CommitCopies);
     } else if form.take("wait_group") {
         return Ok(Operation::WaitForCopies(Some(form.literal()? as u32)));

@@ -1,7 +1,8 @@
 //! Instructions that threads execute together: barriers, shuffles, votes and matrix operations.
 
-use super::Result;
 use super::form::{Form, UNKNOWN};
+use super::{Result, hopper};
+use crate::hopper::Hopper;
 use crate::program::{Collective, CollectiveKind, Mma, Operation, Shuffle, ShuffleMode};
 use crate::ptx::{Space, Type};
 use crate::registers::{Register, each};
@@ -11,12 +12,16 @@ fn collective(members: Option<Register>, kind: CollectiveKind) -> Result<Operati
 }
 
 pub(super) fn barrier(form: &mut Form) -> Result<Operation> {
-    form.require(&["sync"])?;
-    if form.take("warp") {
+    let waits = form.choose(&[("sync", true), ("arrive", false)]).ok_or(UNKNOWN)?;
+    if waits && form.take("warp") {
         return collective(Some(form.source::<u32>()?), CollectiveKind::Barrier);
     }
     form.take("cta");
     form.take("aligned");
+    if !waits || form.operands().len() == 2 {
+        let (name, threads) = (form.source::<u32>()?, form.source::<u32>()?);
+        return hopper::operation(Hopper::NamedBarrier { name, threads, waits });
+    }
     // Every thread must come to the same instruction, so the barrier's number does not matter.
     form.literal()?;
     Ok(Operation::Barrier)
@@ -67,6 +72,23 @@ pub(super) fn load_matrices(form: &mut Form) -> Result<Operation> {
         return Err("it needs shared memory, and a register for each matrix".into());
     }
     collective(None, CollectiveKind::LoadMatrices { to, space, address, transpose })
+}
+
+pub(super) fn store_matrices(form: &mut Form) -> Result<Operation> {
+    form.require(&["sync", "aligned", "m8n8", "b16"])?;
+    let count = form.choose(&[("x1", 1), ("x2", 2), ("x4", 4)]).ok_or(UNKNOWN)?;
+    let space = form.take_with(Space::parse);
+    let (address, from) = (form.address(space)?, form.sources()?);
+    if from.len() != count || space != Some(Space::Shared) {
+        return Err("it needs shared memory, and a register for each matrix".into());
+    }
+    collective(None, CollectiveKind::StoreMatrices { from, address })
+}
+
+pub(super) fn elect(form: &mut Form) -> Result<Operation> {
+    form.require(&["sync"])?;
+    let results = form.destinations()?.try_into().map_err(|_| "it has two results")?;
+    collective(Some(form.source::<u32>()?), CollectiveKind::Elect(results))
 }
 
 pub(super) fn mma(form: &mut Form) -> Result<Operation> {

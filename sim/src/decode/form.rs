@@ -119,6 +119,12 @@ impl<'a, 's> Form<'a, 's> {
         })
     }
 
+    /// The next operand, as a tensor map's address and coordinates.
+    pub fn place_in_tensor(&mut self) -> Result<(Register, Vec<Register>)> {
+        let mut corner = self.sources()?;
+        Ok((holding::<u64>(corner.remove(0))?, corner))
+    }
+
     /// The next operand, as an address in a state space or, with none, a generic one.
     pub fn address(&mut self, space: Option<Space>) -> Result<Address> {
         let Operand::Address(base, offset) = self.operand()? else {

@@ -6,14 +6,17 @@ mod compare;
 mod convert;
 mod float;
 mod form;
+mod hopper;
 mod integer;
 mod scope;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::mem;
 
 use self::form::Form;
 use self::scope::Scope;
 use crate::Fault;
+use crate::hopper::Hopper;
 use crate::kernel::Source;
 use crate::program::{Instruction, Operation, Origin, Program};
 use crate::ptx::{Declaration, Item, Operand, Scanner, Space, Statement};
@@ -28,14 +31,31 @@ const HINTS: [&str; 3] = [".pragma", ".loc", ".file"];
 /// Where a kernel's branches can go.
 #[derive(Default)]
 struct Labels<'a> {
-    instructions: HashMap<&'a str, usize>,
+    /// By the number of the braces that they stand in, and their name.
+    instructions: HashMap<(usize, &'a str), usize>,
+    /// The braces around the current statement, of which the body's own are 0, and how many there were.
+    braces: Vec<usize>,
+    opened: usize,
     /// The labels in each `.branchtargets` list.
     tables: HashMap<&'a str, &'a str>,
 }
 
 impl Labels<'_> {
+    fn pass(&mut self, item: Item) {
+        match item {
+            Item::Open => {
+                self.opened += 1;
+                self.braces.push(self.opened);
+            }
+            Item::Close => drop(self.braces.pop()),
+            _ => {}
+        }
+    }
+
     fn target(&self, label: &str) -> Result<usize> {
-        self.instructions.get(label.trim()).copied().ok_or(format!("no label is named `{label}`"))
+        let mut around = self.braces.iter().rev().chain([&0]);
+        let found = around.find_map(|&braces| self.instructions.get(&(braces, label.trim())));
+        found.copied().ok_or(format!("no label is named `{label}`"))
     }
 
     fn table(&self, label: &str) -> Result<Vec<usize>> {
@@ -45,11 +65,13 @@ impl Labels<'_> {
 }
 
 pub(crate) fn decode(source: &Source) -> std::result::Result<Program, Fault> {
-    let (items, labels, variables) = outline(source)?;
+    let (items, mut labels, variables) = outline(source)?;
+    labels.opened = 0;
     let mut scope = Scope::new(source, &variables);
     let (mut instructions, mut origins) = (Vec::new(), Vec::new());
     for (line, item) in items {
         let invalid = |reason| Fault::invalid_ptx(line, reason);
+        labels.pass(item);
         match item {
             Item::Open => scope.open(),
             Item::Close => scope.close(),
@@ -65,10 +87,25 @@ pub(crate) fn decode(source: &Source) -> std::result::Result<Program, Fault> {
             }
         }
     }
-    instructions.push(Instruction { guard: None, operation: Operation::Exit });
+    instructions.push(Instruction { guard: None, operation: Operation::Exit, sums: Vec::new() });
+    keep_only_sums(&mut instructions);
     let line = source.line + source.body.matches('\n').count() as u32;
     origins.push(Origin { line, opcode: "ret".into() });
     Ok(Program::new(instructions, origins, scope.layout))
+}
+
+/// Narrows each instruction's list of the registers that it names to those that hold products' sums.
+fn keep_only_sums(instructions: &mut [Instruction]) {
+    let mut sums = HashSet::new();
+    for instruction in instructions.iter_mut() {
+        if let Operation::Hopper(hopper) = &instruction.operation
+            && let Hopper::Product(product) = &**hopper
+        {
+            sums.extend(product.sums.iter().map(|register| register.row));
+            instruction.sums.clear();
+        }
+    }
+    instructions.iter_mut().for_each(|it| it.sums.retain(|row| sums.contains(row)));
 }
 
 type Outline<'a> = (Vec<(u32, Item<'a>)>, Labels<'a>, Vec<Declaration>);
@@ -80,10 +117,12 @@ fn outline(source: &Source) -> std::result::Result<Outline<'_>, Fault> {
     let mut scanner = Scanner::new(&source.body, source.line);
     while let Some((line, item)) = scanner.item()? {
         let invalid = |reason| Fault::invalid_ptx(line, reason);
+        labels.pass(item);
         match item {
             Item::Label(label) => {
                 last_label = label;
-                if labels.instructions.insert(label, count).is_some() {
+                let braces = labels.braces.last().copied().unwrap_or(0);
+                if labels.instructions.insert((braces, label), count).is_some() {
                     return Err(invalid(format!("two labels are named `{label}`")));
                 }
             }
@@ -117,7 +156,7 @@ fn instruction(statement: Statement, scope: &mut Scope, labels: &Labels) -> Resu
     let mut form = Form::new(statement, scope);
     let operation = operation(&mut form, labels)?;
     form.finish()?;
-    Ok(Instruction { guard, operation })
+    Ok(Instruction { guard, operation, sums: mem::take(&mut scope.named) })
 }
 
 /// An instruction that has no effect here.
@@ -152,6 +191,13 @@ fn operation(form: &mut Form, labels: &Labels) -> Result<Operation> {
         "shfl" => collective::shuffle(form)?,
         "vote" => collective::vote(form)?,
         "ldmatrix" => collective::load_matrices(form)?,
+        "stmatrix" => collective::store_matrices(form)?,
+        "elect" => collective::elect(form)?,
+        "mbarrier" => hopper::mbarrier(form)?,
+        "mapa" => hopper::map_to_block(form)?,
+        "prefetch" => hopper::prefetch(form)?,
+        "wgmma" => hopper::wgmma(form)?,
+        "setmaxnreg" => hopper::set_registers(form)?,
         "mma" => collective::mma(form)?,
         "mov" => Operation::Compute(convert::mov(form)?),
         "cvt" => Operation::Compute(convert::convert(form)?),

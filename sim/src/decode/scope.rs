@@ -29,6 +29,8 @@ impl Frame {
 
 pub(super) struct Scope {
     pub layout: Layout,
+    /// The rows of the declared registers that have been named since this was last emptied.
+    pub named: Vec<u32>,
     frames: Vec<Frame>,
     presets: HashMap<Preset, Register>,
     /// Each variable's state space, and its address there.
@@ -68,7 +70,8 @@ impl Scope {
         layout.dynamic_shared_offset = layout.static_shared.next_multiple_of(alignment);
         let address = (SHARED_BASE + layout.dynamic_shared_offset) as u64;
         variables.extend(dynamic.iter().map(|v| (v.name.clone(), (Space::Shared, address))));
-        Self { layout, frames: vec![Frame::default()], presets: HashMap::new(), variables }
+        let frames = vec![Frame::default()];
+        Self { layout, named: Vec::new(), frames, presets: HashMap::new(), variables }
     }
 
     pub fn open(&mut self) {
@@ -145,13 +148,14 @@ impl Scope {
     }
 
     fn register(&mut self, name: &str) -> Option<Register> {
-        self.frames.iter_mut().rev().find_map(|frame| {
+        let found = self.frames.iter_mut().rev().find_map(|frame| {
             frame.used.get(name).copied().or_else(|| {
                 let register = allocate(&mut self.layout, frame.type_of(name)?.bytes() == 8);
                 frame.used.insert(name.to_owned(), register);
                 Some(register)
             })
-        })
+        });
+        found.inspect(|register| self.named.push(register.row))
     }
 }
 
@@ -177,6 +181,9 @@ fn special(name: &str) -> Option<Preset> {
         "%ctaid" => Preset::Block(axis?),
         "%ntid" => Preset::BlockSize(axis?),
         "%nctaid" => Preset::GridSize(axis?),
+        // Each block is a cluster of its own.
+        "%cluster_ctaid" => axis.map(|_| Preset::Literal(0))?,
+        "%cluster_ctarank" => Preset::Literal(0),
         "%laneid" => Preset::Lane,
         "WARP_SZ" => Preset::Literal(LANES as u64),
         _ => return None,

@@ -70,6 +70,7 @@ codes! {
     InvalidPtx = 218, c"CUDA_ERROR_INVALID_PTX", c"invalid PTX";
     UnsupportedPtx = 222, c"CUDA_ERROR_UNSUPPORTED_PTX_VERSION", c"the module needs a newer driver";
     InvalidHandle = 400, c"CUDA_ERROR_INVALID_HANDLE", c"invalid handle";
+    IllegalState = 401, c"CUDA_ERROR_ILLEGAL_STATE", c"the resource is in the wrong state";
     NotFound = 500, c"CUDA_ERROR_NOT_FOUND", c"the name was not found";
     NotReady = 600, c"CUDA_ERROR_NOT_READY", c"the work has not finished";
     IllegalAddress = 700, c"CUDA_ERROR_ILLEGAL_ADDRESS", c"an access to an illegal address";
@@ -83,6 +84,11 @@ codes! {
     LaunchFailed = 719, c"CUDA_ERROR_LAUNCH_FAILED", c"a kernel failed";
     NotPermitted = 800, c"CUDA_ERROR_NOT_PERMITTED", c"the operation is not permitted";
     NotSupported = 801, c"CUDA_ERROR_NOT_SUPPORTED", c"the operation is not supported";
+    CaptureUnsupported = 900, c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", c"not while capturing";
+    CaptureInvalidated = 901, c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED", c"the capture has failed";
+    CaptureIsolation = 905, c"CUDA_ERROR_STREAM_CAPTURE_ISOLATION", c"it depends on uncaptured work";
+    CapturedEvent = 907, c"CUDA_ERROR_CAPTURED_EVENT", c"the event was recorded in a capture";
+    CaptureWrongThread = 908, c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", c"another thread captures";
     Unknown = 999, c"CUDA_ERROR_UNKNOWN", c"unknown error";
 }
 

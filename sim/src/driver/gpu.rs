@@ -116,6 +116,8 @@ impl Driver {
     fn clear(&mut self, gpu: usize) -> Result<()> {
         self.queues.retain(|_, queue| queue.gpu != gpu);
         self.events.retain(|_, event| event.gpu != gpu);
+        self.captures.retain(|stream, _| self.queues.contains_key(stream));
+        self.graphs.retain(|_, graph| graph.gpu != gpu);
         self.modules.retain(|_, module| module.gpu != gpu);
         self.functions.retain(|_, function| self.modules.contains_key(&function.module));
         let pinned = self.pinned.values().filter(|pinned| pinned.gpu == gpu);

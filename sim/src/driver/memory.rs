@@ -23,6 +23,7 @@ impl Driver {
     }
 
     pub fn allocate(&mut self, gpu: usize, bytes: usize) -> Result<u64> {
+        self.refuse_beside_capture()?;
         self.take(gpu, bytes, false)
     }
 
@@ -69,6 +70,7 @@ impl Call {
         if address == 0 {
             return Ok(());
         }
+        self.refuse_beside_capture()?;
         self.settle(gpu)?;
         self.forget(gpu, address)?;
         self.may_wait(gpu, None);

@@ -12,6 +12,7 @@ mod copy;
 mod error;
 mod fatbin;
 mod gpu;
+mod graph;
 mod host;
 mod importers;
 mod memory;
@@ -36,6 +37,7 @@ use std::sync::Arc;
 use self::call::{Call, Shared};
 use self::error::{Code, Error, Result};
 use self::gpu::Gpu;
+use self::graph::{Capture, Graph};
 use self::module::{Function, Loaded};
 use self::pinned::Pinned;
 use self::queue::{Nanoseconds, Number, Queue};
@@ -43,7 +45,7 @@ use self::report::Report;
 use self::settings::Settings;
 use self::stream::Event;
 
-/// Names a stream, event, module or function. None is used twice, so a stale one is caught.
+/// Names a stream, event, graph, module or function. None is used twice, so a stale one is caught.
 type Handle = usize;
 
 /// Handles start here, clear of null and of CUDA's special values.
@@ -56,6 +58,9 @@ pub struct Driver {
     gpus: Vec<Gpu>,
     queues: BTreeMap<Handle, Queue>,
     events: BTreeMap<Handle, Event>,
+    /// By stream.
+    captures: BTreeMap<Handle, Capture>,
+    graphs: BTreeMap<Handle, Graph>,
     modules: BTreeMap<Handle, Loaded>,
     functions: BTreeMap<Handle, Function>,
     /// By address.
@@ -77,6 +82,8 @@ impl Driver {
             settings,
             queues: BTreeMap::new(),
             events: BTreeMap::new(),
+            captures: BTreeMap::new(),
+            graphs: BTreeMap::new(),
             modules: BTreeMap::new(),
             functions: BTreeMap::new(),
             pinned: BTreeMap::new(),

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
 
+use super::graph::Node;
 use super::queue::Nanoseconds;
 use super::report::{MainLoop, Record};
 use super::settings::Version;
 use super::work::Work;
 use super::{Call, Code, Driver, Error, Handle, Result, fatbin, stale};
-use crate::{Conditions, Counters, Fault, Kernel, Launch, Memory, Module};
+use crate::{Conditions, Counters, Fault, FaultKind, Kernel, Launch, Memory, Module};
 
 /// The time model: a fixed cost, and one for each wave of blocks that fills the GPU.
 const LAUNCH_TIME: Nanoseconds = 3000;
@@ -29,12 +33,23 @@ pub struct Function {
 }
 
 /// A launch that waits in a stream.
+#[derive(Clone)]
 pub struct Launched {
+    pub function: Handle,
     kernel: Arc<Kernel>,
     /// The architecture of its PTX.
     ptx: u32,
     launch: Launch,
     parameters: Vec<u8>,
+    fate: Fate,
+}
+
+/// What the settings have in store for a kernel.
+#[derive(Clone, Copy)]
+enum Fate {
+    Runs,
+    Fails,
+    Hangs,
 }
 
 impl Launched {
@@ -43,7 +58,21 @@ impl Launched {
         memory: &Memory,
         conditions: &Conditions<'_>,
     ) -> std::result::Result<Counters, Fault> {
-        self.kernel.run_under(&self.launch, &self.parameters, memory, conditions)
+        let kind = match self.fate {
+            Fate::Runs => {
+                return self.kernel.run_under(&self.launch, &self.parameters, memory, conditions);
+            }
+            Fate::Fails => FaultKind::Trap,
+            Fate::Hangs => {
+                while !conditions.stop.is_some_and(|stop| stop.load(Relaxed)) {
+                    conditions.on_wait.inspect(|on_wait| on_wait());
+                    thread::sleep(Duration::from_millis(20));
+                }
+                FaultKind::Stopped
+            }
+        };
+        let kernel = Some(self.kernel.name().to_owned());
+        Err(Fault { kernel, ..Fault::new(kind, "the simulator was asked to break this kernel") })
     }
 
     pub fn record<'a>(&'a self, device: usize, counters: &'a Counters) -> Record<'a> {
@@ -200,12 +229,25 @@ impl Call {
         }
         let (ptx, launch) = (loaded.module.target(), Launch { shared_limit, ..launch });
         kernel.check(&launch)?;
-        let Launch { grid, block, .. } = launch;
-        let (name, device) = (kernel.name(), self.gpus[gpu].physical);
-        self.report.write(&Record::Launch { kernel: name, ptx, device, stream, grid, block });
-        let duration = self.duration(&launch);
-        let work = Work::Kernel(Launched { kernel, ptx, launch, parameters });
-        self.enqueue(stream, work, duration, None).map(drop)
+        let named = |start: &Option<String>| start.iter().any(|it| kernel.name().starts_with(it));
+        let fate = match (named(&self.settings.failing), named(&self.settings.hanging)) {
+            (true, _) => Fate::Fails,
+            (_, true) => Fate::Hangs,
+            _ => Fate::Runs,
+        };
+        let launched = Launched { function, kernel, ptx, launch, parameters, fate };
+        if self.captures.contains_key(&stream) {
+            return self.capture(stream, Node::Kernel(launched));
+        }
+        self.queue_kernel(stream, launched, false)
+    }
+
+    pub fn queue_kernel(&mut self, stream: Handle, launched: Launched, in_graph: bool) -> Result<()> {
+        let Launched { ref kernel, ptx, launch: Launch { grid, block, .. }, .. } = launched;
+        let (kernel, device) = (kernel.name(), self.gpus[self.queue(stream)?.gpu].physical);
+        self.report.write(&Record::Launch { kernel, ptx, device, stream, grid, block, in_graph });
+        let duration = self.duration(&launched.launch);
+        self.enqueue(stream, Work::Kernel(launched), duration, None).map(drop)
     }
 
     fn duration(&self, launch: &Launch) -> Nanoseconds {

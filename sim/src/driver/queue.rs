@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 
 use super::work::Work;
-use super::{Call, Driver, Handle, Result, stale};
+use super::{Call, Driver, Error, Handle, Result, stale};
 
 /// The most operations that a stream holds. Beyond that the host waits, as a real queue is finite.
 pub const DEPTH: usize = 1024;
@@ -110,6 +110,10 @@ impl Call {
         duration: Nanoseconds,
         event: Option<Mark>,
     ) -> Result<Mark> {
+        if self.captures.contains_key(&stream) {
+            self.spoil(stream);
+            return Err(Error::unsupported("capturing anything but kernels and events"));
+        }
         let end = self.push(stream, work, duration, event)?;
         let unseen = &self.queues[&stream].unseen;
         if let Some(excess) = unseen.len().checked_sub(DEPTH + 1) {

@@ -34,6 +34,16 @@ pub enum Record<'a> {
         stream: Handle,
         grid: [u32; 3],
         block: [u32; 3],
+        in_graph: bool,
+    },
+    Instantiate {
+        kernels: usize,
+        events: usize,
+    },
+    Graph {
+        device: usize,
+        stream: Handle,
+        kernels: usize,
     },
     Run {
         kernel: &'a str,
@@ -49,6 +59,9 @@ pub enum Record<'a> {
         stream: Option<Handle>,
         ran: usize,
         left: usize,
+    },
+    Calls {
+        counts: &'a BTreeMap<&'static str, u64>,
     },
     Fault {
         message: &'a str,
@@ -79,6 +92,8 @@ impl<'a> MainLoop<'a> {
 #[derive(Default)]
 pub struct Report {
     file: Option<File>,
+    /// How often the program has called each function.
+    calls: BTreeMap<&'static str, u64>,
 }
 
 impl Report {
@@ -97,7 +112,7 @@ impl Report {
         loop {
             match File::create_new(folder.join(format!("{}-{serial}.jsonl", std::process::id()))) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => serial += 1,
-                result => return Ok(Self { file: Some(result?) }),
+                result => return Ok(Self { file: Some(result?), ..Self::default() }),
             }
         }
     }
@@ -114,6 +129,17 @@ impl Report {
             self.file = None;
             announce(&format!("cannot write the report: {error}"));
         }
+    }
+
+    pub fn count(&mut self, call: &'static str) {
+        if self.is_on() {
+            *self.calls.entry(call).or_default() += 1;
+        }
+    }
+
+    pub fn write_calls(&mut self) {
+        let counts = std::mem::take(&mut self.calls);
+        self.write(&Record::Calls { counts: &counts });
     }
 
     pub fn fault(&mut self, message: &str) {

@@ -68,6 +68,12 @@ pub struct Settings {
     pub peer: Peer,
     /// Whether the program may pin memory of its own.
     pub register: bool,
+    /// Whether a stream may be captured.
+    pub capture: bool,
+    /// Kernels whose names start so fault, as one that works only in the simulator might.
+    pub failing: Option<String>,
+    /// Kernels whose names start so never end.
+    pub hanging: Option<String>,
     /// The seed of the pauses round a kernel's flags.
     pub delays: Option<u64>,
     /// Each GPU runs its work one at a time, in the order that it was queued.
@@ -108,10 +114,10 @@ impl Settings {
             Some("broken") => Peer::Broken,
             Some(_) => return Err(invalid("PEER", "on, denied or broken")),
         };
-        let register = match variable("REGISTER").as_deref() {
-            None | Some("on") => true,
-            Some("denied") => false,
-            Some(_) => return Err(invalid("REGISTER", "on or denied")),
+        let allowed = |name: &str| match variable(name).as_deref() {
+            None | Some("on") => Ok(true),
+            Some("denied") => Ok(false),
+            Some(_) => Err(invalid(name, "on or denied")),
         };
         let delays = variable("DELAYS").map(|seed| seed.parse()).transpose();
         Ok(Self {
@@ -123,7 +129,10 @@ impl Settings {
                 .ok_or_else(|| invalid("DRIVER", "a CUDA version, such as 12.4"))?,
             launch_only: number("LAUNCH_ONLY", 0, 0..=1)? == 1,
             peer,
-            register,
+            register: allowed("REGISTER")?,
+            capture: allowed("CAPTURE")?,
+            failing: variable("FAILING"),
+            hanging: variable("HANGING"),
             delays: delays.map_err(|_| invalid("DELAYS", "a seed, such as 7"))?,
             serial: number("SERIAL", 0, 0..=1)? == 1,
         })

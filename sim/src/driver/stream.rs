@@ -1,5 +1,6 @@
 //! Streams and events, as the program names them.
 
+use super::graph::Node;
 use super::queue::{Mark, Nanoseconds, Queue};
 use super::work::Work;
 use super::{Call, Code, Driver, Error, Handle, Result, stale};
@@ -16,6 +17,8 @@ pub struct Event {
     timed: bool,
     /// Where it was last recorded.
     mark: Option<Mark>,
+    /// Whether that was in a capture, where it stands for no point of any stream.
+    is_captured: bool,
 }
 
 impl Driver {
@@ -50,6 +53,7 @@ impl Driver {
 
     /// Destroys a stream. Its queued work still runs.
     pub fn destroy_stream(&mut self, stream: Handle) -> Result<()> {
+        self.refuse_if_capturing(stream)?;
         if self.queue(stream)?.is_idle() {
             self.queues.remove(&stream);
         }
@@ -69,14 +73,24 @@ impl Driver {
 
     pub fn create_event(&mut self, gpu: usize, timed: bool) -> Handle {
         let event = self.new_handle();
-        self.events.insert(event, Event { gpu, timed, mark: None });
+        self.events.insert(event, Event { gpu, timed, mark: None, is_captured: false });
         event
     }
 
-    fn event(&self, event: Handle) -> Result<&Event> {
+    pub fn event(&self, event: Handle) -> Result<&Event> {
         let found = self.events.get(&event).ok_or_else(|| stale("event", event))?;
         self.usable(found.gpu)?;
         Ok(found)
+    }
+
+    /// Where an event was last recorded.
+    fn mark(&self, event: Handle) -> Result<Option<Mark>> {
+        let Event { mark, is_captured, .. } = *self.event(event)?;
+        if is_captured {
+            let message = "the event was recorded in a capture, without CU_EVENT_RECORD_EXTERNAL";
+            return Err(Error::Fault(Code::CapturedEvent, message.into()));
+        }
+        Ok(mark)
     }
 
     pub fn destroy_event(&mut self, event: Handle) -> Result<()> {
@@ -88,11 +102,15 @@ impl Driver {
 
 impl Call {
     pub fn synchronize_stream(&mut self, stream: Handle) -> Result<()> {
+        self.refuse_if_capturing(stream)?;
+        self.refuse_beside_capture()?;
         let ends = self.stream_ends(stream)?;
         self.wait(ends[0].gpu, &ends)
     }
 
     pub fn query_stream(&mut self, stream: Handle) -> Result<()> {
+        self.refuse_if_capturing(stream)?;
+        self.refuse_beside_capture()?;
         self.query(&self.stream_ends(stream)?)
     }
 
@@ -108,29 +126,46 @@ impl Call {
 
     pub fn record(&mut self, event: Handle, stream: Handle) -> Result<()> {
         let stream = self.own_stream(self.event(event)?.gpu, stream)?;
-        let mark = self.enqueue(stream, Work::Nothing, 0, None)?;
-        self.events.entry(event).and_modify(|event| event.mark = Some(mark));
+        let is_captured = self.captures.contains_key(&stream);
+        let mark = (!is_captured).then(|| self.enqueue(stream, Work::Nothing, 0, None)).transpose()?;
+        self.events.entry(event).and_modify(|it| (it.mark, it.is_captured) = (mark, is_captured));
         Ok(())
+    }
+
+    /// Has each launch of the graph that is being captured record the event.
+    pub fn record_in_graph(&mut self, event: Handle, stream: Handle) -> Result<()> {
+        let stream = self.own_stream(self.event(event)?.gpu, stream)?;
+        self.capture(stream, Node::Record(event))
     }
 
     /// Orders a stream's later work behind the event's latest record, if it has one.
     pub fn wait_for_event(&mut self, stream: Handle, event: Handle) -> Result<()> {
         self.queue(stream)?;
-        let mark = self.event(event)?.mark;
+        if self.event(event)?.is_captured {
+            return Err(Error::unsupported("captures that span several streams"));
+        }
+        let mark = self.mark(event)?;
+        if self.spoil(stream) {
+            let message = "a capture waits for an event from outside it";
+            return Err(Error::Fault(Code::CaptureIsolation, message.into()));
+        }
         self.enqueue(stream, Work::Nothing, 0, mark).map(drop)
     }
 
     pub fn synchronize_event(&mut self, event: Handle) -> Result<()> {
-        self.event(event)?.mark.map_or(Ok(()), |mark| self.wait(mark.gpu, &[mark]))
+        self.refuse_beside_capture()?;
+        self.mark(event)?.map_or(Ok(()), |mark| self.wait(mark.gpu, &[mark]))
     }
 
     pub fn query_event(&mut self, event: Handle) -> Result<()> {
-        let mark = self.event(event)?.mark;
+        self.refuse_beside_capture()?;
+        let mark = self.mark(event)?;
         self.query(mark.as_slice())
     }
 
     /// The milliseconds from one event to another, both of which must have been reached.
     pub fn elapsed(&mut self, start: Handle, end: Handle) -> Result<f32> {
+        self.mark(start).and(self.mark(end))?;
         let (start, end) = (self.event(start)?, self.event(end)?);
         let comparable = start.timed && end.timed && start.gpu == end.gpu;
         let (Some(start), Some(end), true) = (start.mark, end.mark, comparable) else {

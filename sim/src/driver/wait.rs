@@ -34,6 +34,8 @@ impl Call {
     }
 
     pub fn synchronize(&mut self, gpu: usize) -> Result<()> {
+        let streams: Vec<_> = self.queues_of(gpu).map(|queue| queue.end.stream).collect();
+        streams.into_iter().try_for_each(|stream| self.refuse_if_capturing(stream))?;
         self.wait(gpu, &self.ends(gpu))
     }
 

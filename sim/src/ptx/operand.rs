@@ -10,7 +10,7 @@ pub(crate) enum Operand<'a> {
     Bits(u64),
     /// `[base+offset]`, or `variable+offset`.
     Address(Box<Operand<'a>>, i64),
-    /// `{a, b}`, or `a|b`.
+    /// `{a, b}`, or `a|b`, or `[map, {x, y}]` as the map and then the coordinates.
     List(Vec<Operand<'a>>),
 }
 
@@ -20,6 +20,9 @@ impl<'a> Operand<'a> {
         let inside = |open, close| text.strip_prefix(open).and_then(|t| t.strip_suffix(close));
         if let Some(list) = inside('{', '}') {
             list.split(',').map(Self::parse).collect::<Result<_, _>>().map(Self::List)
+        } else if let Some(place) = inside('[', ']').filter(|inner| inner.contains(',')) {
+            let parts = place.split([',', '{', '}']).filter(|part| !part.trim().is_empty());
+            parts.map(Self::parse).collect::<Result<_, _>>().map(Self::List)
         } else if let Some(address) = inside('[', ']') {
             Ok(match Self::parse(address)? {
                 sum @ Self::Address(..) => sum,
@@ -75,10 +78,10 @@ impl<'a> Statement<'a> {
             None => (None, text),
         };
         let (opcode, rest) = word(text);
-        let mut in_list = false;
+        let mut depth = 0;
         let operands = rest.split_terminator(|c| {
-            in_list = c == '{' || (in_list && c != '}');
-            c == ',' && !in_list
+            depth += i32::from(matches!(c, '{' | '[')) - i32::from(matches!(c, '}' | ']'));
+            c == ',' && depth == 0
         });
         Ok(Self {
             guard,

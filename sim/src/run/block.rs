@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::hopper::Unit;
 use super::knowledge::Knowledge;
 use super::order::Order;
 use super::shared::Shared;
@@ -20,13 +21,14 @@ pub(super) struct Block {
     pub shared: Shared,
     pub order: Order,
     pub knowledge: Knowledge,
+    pub unit: Box<Unit>,
     /// Trips round any loop by all its warps, since one last polled what others can write.
     pub trips: u64,
 }
 
 impl Block {
     pub fn new(program: &Program, launch: &Launch) -> Self {
-        let order = Order::new(launch.threads() as usize);
+        let order = Order::new(launch.threads() as usize, program.has_engines);
         Self { shared: Shared::new(program, launch), order, ..Self::default() }
     }
 }
@@ -45,6 +47,9 @@ impl Machine<'_> {
         (block.number, block.trips) = (number as u32, 0);
         block.shared.clear();
         block.order.clear();
+        if self.program.has_engines {
+            *block.unit = Unit::default();
+        }
         warps.iter_mut().for_each(Warp::restart);
         for &(register, preset) in &self.program.layout.presets {
             if let Preset::Block(axis) = preset {
@@ -67,10 +72,18 @@ impl Machine<'_> {
                     }
                 }
             }
+            if std::mem::take(&mut self.block.unit.has_changed) {
+                let paths = warps.iter_mut().flat_map(|warp| &mut warp.paths);
+                for path in paths.filter(|path| path.state == State::Blocked) {
+                    (path.state, ready) = (State::Ready, true);
+                }
+            }
             if yielded {
                 self.progress |= ready;
                 return Ok(Turn::Waits);
             } else if warps.iter().all(|warp| warp.live == 0) {
+                let end = self.program.instructions.len() - 1;
+                self.check_engines_idle().map_err(|fault| self.locate(&warps[0], end, *fault))?;
                 self.progress = true;
                 self.block.knowledge.retire(&mut self.global.learned);
                 return Ok(Turn::Ended);
@@ -95,7 +108,8 @@ impl Machine<'_> {
     /// When no thread can run, all must be at one barrier.
     fn pass_barrier(&mut self, warps: &mut [Warp]) -> Result<(), Fault> {
         let paths = || warps.iter().flat_map(|warp| warp.paths.iter().map(move |p| (warp, *p)));
-        let stuck = paths().find(|(_, path)| path.state != State::AtBarrier);
+        let blocked = paths().find(|(_, path)| path.state == State::Blocked);
+        let stuck = blocked.or_else(|| paths().find(|(_, path)| path.state != State::AtBarrier));
         let Some((warp, path)) = stuck.or(paths().next()) else { return Ok(()) };
         let fail = |machine: &Self, kind, message| {
             Err(machine.locate(warp, path.at, LaneFault { lane: first(path.mask), kind, message }))
@@ -110,9 +124,12 @@ impl Machine<'_> {
                 None => format!("it waits for thread {thread}, which has exited"),
             }
         };
-        if let State::WaitingFor(absent) = path.state {
+        if path.state == State::Blocked {
+            return fail(self, FaultKind::Deadlock, "no thread can end this wait".into());
+        } else if let State::WaitingFor(absent) = path.state {
             let kind = match &self.program.instructions[path.at].operation {
                 Operation::Collective(all) if all.members.is_none() => FaultKind::DivergentBarrier,
+                Operation::Hopper(_) => FaultKind::DivergentBarrier,
                 _ => FaultKind::Deadlock,
             };
             return fail(self, kind, whereabouts(warp, first(absent)));

@@ -10,8 +10,8 @@ use crate::{FaultKind, products, ptx::Space};
 impl Warp {
     /// The lanes that those in `mask` must still wait for.
     #[inline]
-    pub(super) fn absent(&self, collective: &Collective, mask: Mask) -> Step<Mask> {
-        let Some(members) = collective.members else {
+    pub(super) fn absent(&self, members: Option<Register>, mask: Mask) -> Step<Mask> {
+        let Some(members) = members else {
             if self.live != ALL {
                 let message = format!("it needs 32 lanes, but lane {} is gone", first(!self.live));
                 return fault(first(mask), FaultKind::DivergentBarrier, message);
@@ -54,6 +54,14 @@ impl Machine<'_> {
                 let address = Address { offset: address.offset - start as i64, ..address };
                 self.load_matrices(warp, to, address, transpose, at)?;
             }
+            CollectiveKind::StoreMatrices { ref from, address } => {
+                self.store_matrices(warp, from, address, at)?;
+            }
+            CollectiveKind::Elect([lane, is_chosen]) => {
+                let chosen = members(warp).map(|members| first(members & mask));
+                warp.registers.set(lane, mask, chosen.map(|chosen| chosen as u32));
+                warp.registers.set(is_chosen, mask, each(|lane| chosen[lane] == lane));
+            }
             CollectiveKind::Mma(ref operands) => products::mma(&mut warp.registers, operands),
         }
         Ok(())
@@ -89,6 +97,20 @@ impl Machine<'_> {
             warp.registers.set::<u32>(register, ALL, bytemuck::cast(matrix));
         }
         self.tally.traffic[at].shared += traffic::passes::<16>(&rows, mask);
+        Ok(())
+    }
+
+    /// Undoes [`Self::load_matrices`]. Each word counts as written by the lane that held it.
+    fn store_matrices(&mut self, warp: &Warp, from: &[Register], at: Address, site: usize) -> Step {
+        let (rows, mask) = (addresses(&warp.registers, at), ALL >> (LANES - 8 * from.len()));
+        check_alignment(&rows, mask, 16)?;
+        for (rows, &register) in rows.chunks(8).zip(from) {
+            for (lane, word) in warp.registers.row(register).iter().enumerate() {
+                let (thread, address) = (warp.first_thread + lane, rows[lane / 4] + lane as u64 % 4 * 4);
+                self.block.shared.store(&self.block.order, thread, address, &word.to_le_bytes(), false)?;
+            }
+        }
+        self.tally.traffic[site].shared += traffic::passes::<16>(&rows, mask);
         Ok(())
     }
 }

@@ -2,10 +2,13 @@
 
 mod access;
 mod block;
+mod clocks;
 mod collective;
 mod copies;
+mod engines;
 mod global;
 mod grid;
+mod hopper;
 mod knowledge;
 mod order;
 mod polling;

@@ -2,9 +2,11 @@
 //!
 //! Each cell remembers its last write and two reads: the last, and one by another thread, from
 //! another warp if there is one. No write can be ordered after both and yet race with a third
-//! read, unless it relies on warp barriers that leave some lanes out.
+//! read, unless it relies on barriers that leave some threads out.
 
-use super::order::{NEVER, Order, PENDING, Stamp, THREAD, WARP};
+use super::clocks::Job;
+use super::engines::{CHUNK, EngineUses};
+use super::order::{NEVER, Order, PENDING, Stamp, THREAD, TICK, WARP};
 use super::{Step, fault};
 use crate::program::{Program, SHARED_BASE};
 use crate::registers::LANES;
@@ -19,7 +21,11 @@ pub(super) struct Shared {
     other_reads: Vec<Stamp>,
     /// A cell has `1 << shift` bytes: as many as the kernel's smallest access.
     shift: u32,
+    engines: EngineUses,
 }
+
+/// Stands for an engine's write, which is older than any thread's and is checked apart.
+const BY_ENGINE: Stamp = 1;
 
 /// Calls a method with the cells of an access. Their count is a constant, so that it vectorises.
 macro_rules! with_cells {
@@ -37,7 +43,8 @@ impl Shared {
         let len = program.layout.dynamic_shared_offset + launch.dynamic_shared;
         let shift = program.smallest_shared.ilog2();
         let [writes, last_reads, other_reads] = [(); 3].map(|()| vec![NEVER; len >> shift]);
-        Self { bytes: vec![0; len], writes, last_reads, other_reads, shift }
+        let engines = EngineUses::new(if program.has_engines { len } else { 0 });
+        Self { bytes: vec![0; len], writes, last_reads, other_reads, shift, engines }
     }
 
     /// Readies it for the next block, with nothing written.
@@ -45,6 +52,7 @@ impl Shared {
         for stamps in [&mut self.writes, &mut self.last_reads, &mut self.other_reads] {
             stamps.fill(NEVER);
         }
+        self.engines.clear();
     }
 
     /// An aligned load of the same bytes by each of `threads`.
@@ -57,6 +65,9 @@ impl Shared {
     ) -> Step<[u8; N]> {
         let offset = self.offset(threads[0], address, N)?;
         for &thread in threads {
+            if let Some(clocks) = &order.clocks {
+                self.engines.check_read(clocks, thread, offset)?;
+            }
             with_cells!(self.record_read(offset, N, order, thread as Stamp))?;
         }
         let mut bytes = [0; N];
@@ -75,6 +86,9 @@ impl Shared {
         pending: bool,
     ) -> Step {
         let offset = self.offset(thread, address, bytes.len())?;
+        if let Some(clocks) = &order.clocks {
+            self.engines.write(clocks, thread, offset, Job::default())?;
+        }
         let stamp = if pending { PENDING } else { order.now } | thread as Stamp;
         with_cells!(self.record_write(offset, bytes.len(), order, stamp))?;
         self.bytes[offset..offset + bytes.len()].copy_from_slice(bytes);
@@ -87,6 +101,67 @@ impl Shared {
         let offset = address as usize - SHARED_BASE;
         let cells = offset >> self.shift..(offset + len) >> self.shift;
         self.writes[cells].fill(order.now | thread as Stamp);
+    }
+
+    /// Whether one store is still the last to all of some bytes.
+    pub fn holds(&self, address: u64, len: usize, store: Stamp) -> bool {
+        let offset = address as usize - SHARED_BASE;
+        self.writes[offset >> self.shift..(offset + len) >> self.shift].iter().all(|&it| it == store)
+    }
+
+    /// An engine's load of a chunk, for a job that each of `threads` has started.
+    #[inline]
+    pub fn engine_load(
+        &mut self,
+        order: &Order,
+        threads: &[usize],
+        address: u64,
+        job: Job,
+    ) -> Step<[u8; CHUNK]> {
+        let offset = self.offset(threads[0], address, CHUNK)?;
+        for &thread in threads {
+            if !self.engines.check_read(order.clocks(), thread, offset)? {
+                self.check_read(offset >> self.shift, CHUNK >> self.shift, order, thread as Stamp)?;
+                self.check_fenced(order, thread, offset)?;
+            }
+        }
+        self.engines.note_read(offset, job);
+        Ok(bytemuck::pod_read_unaligned(&self.bytes[offset..offset + CHUNK]))
+    }
+
+    /// An engine's store of a chunk, for a job that a thread has started.
+    pub fn engine_store(
+        &mut self,
+        order: &Order,
+        thread: usize,
+        address: u64,
+        bytes: &[u8; CHUNK],
+        job: Job,
+    ) -> Step {
+        let offset = self.offset(thread, address, CHUNK)?;
+        self.engines.write(order.clocks(), thread, offset, job)?;
+        let cells = offset >> self.shift..(offset + CHUNK) >> self.shift;
+        let by_thread = |stamps: &[Stamp]| stamps[cells.clone()].iter().any(|&stamp| stamp >= TICK);
+        if by_thread(&self.writes) || by_thread(&self.last_reads) {
+            self.check_write(cells.start, cells.len(), order, thread as Stamp)?;
+            self.check_fenced(order, thread, offset)?;
+            self.last_reads[cells.clone()].fill(NEVER);
+            self.other_reads[cells.clone()].fill(NEVER);
+        }
+        self.writes[cells].fill(BY_ENGINE);
+        self.bytes[offset..offset + CHUNK].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Checks that an engine would see the threads' stores to a chunk.
+    fn check_fenced(&self, order: &Order, thread: usize, offset: usize) -> Step {
+        let stores = &self.writes[offset >> self.shift..(offset + CHUNK) >> self.shift];
+        let hidden = stores.iter().find(|&&it| it >= TICK && !order.clocks().is_fenced(it, thread));
+        hidden.map_or(Ok(()), |store| {
+            let other = store & THREAD;
+            let message = format!("thread {other} wrote near shared byte {offset}, with no proxy fence since");
+            fault(thread % LANES, FaultKind::MissingFence, message)
+        })
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! Counts by instruction while a kernel runs, and sums them into [`Counters`] at its end.
 
+use crate::hopper::Hopper;
 use crate::program::{CollectiveKind, Operation, Program};
 use crate::registers::LANES;
 use crate::{Counters, Loop, Site, Totals, Traffic};
@@ -61,7 +62,18 @@ impl Tally {
                 CollectiveKind::Mma(mma) => {
                     Totals { mma: count, multiply_adds: count * mma.multiply_adds(), ..plain }
                 }
+                CollectiveKind::StoreMatrices { .. } => Totals { shared_stores: shared, ..plain },
                 _ => Totals { shared_loads: shared, ..plain },
+            },
+            Operation::Hopper(hopper) => match &**hopper {
+                Hopper::Product(product) => {
+                    Totals { wgmma: count, multiply_adds: count * product.multiply_adds(), ..plain }
+                }
+                Hopper::CopyBox(copy) if copy.barrier.is_some() => {
+                    Totals { box_copies: count, global_loads: global, ..plain }
+                }
+                Hopper::CopyBox(_) => Totals { box_copies: count, global_stores: global, ..plain },
+                _ => plain,
             },
             _ => plain,
         }

@@ -18,6 +18,8 @@ pub(super) enum State {
     /// It gives way to other lanes, warps and blocks, after an access to a flag.
     Yielded,
     AtBarrier,
+    /// It waits for some of the other warps, or for an engine.
+    Blocked,
     /// At a collective instruction, which these lanes have not reached.
     WaitingFor(Mask),
 }
@@ -140,6 +142,9 @@ impl Machine<'_> {
                 None => mask,
             };
             if active != 0 {
+                if !instruction.sums.is_empty() {
+                    self.touch_sums(warp, &instruction.sums, active)?;
+                }
                 let goes_on = self.execute(warp, &instruction.operation, *at, active)?;
                 if !goes_on {
                     warp.park(*at + 1, mask & !active, State::Ready);
@@ -194,13 +199,21 @@ impl Machine<'_> {
                 warp.park(at, mask, State::AtBarrier);
                 return Ok(false);
             }
-            Operation::Collective(collective) => match warp.absent(collective, mask)? {
+            Operation::Collective(collective) => match warp.absent(collective.members, mask)? {
                 0 => self.collective(warp, collective, at, mask)?,
                 absent => {
                     warp.park(at, mask, State::WaitingFor(absent));
                     return Ok(false);
                 }
             },
+            Operation::Hopper(hopper) => {
+                let absent = if hopper.is_aligned() { warp.absent(None, mask)? } else { 0 };
+                if absent != 0 || !self.hopper(warp, hopper, at, mask)? {
+                    let state = if absent == 0 { State::Blocked } else { State::WaitingFor(absent) };
+                    warp.park(at, mask, state);
+                    return Ok(false);
+                }
+            }
             Operation::Exit => warp.exit(mask),
             Operation::Trap => return fault(first(mask), FaultKind::Trap, "the kernel gave up"),
         }

@@ -7,11 +7,13 @@
 #![allow(non_snake_case)]
 
 mod device;
+mod graph;
 mod host;
 mod memory;
 mod module;
 mod peer;
 mod stream;
+mod tensor_map;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
@@ -43,7 +45,9 @@ fn call(name: &'static str, body: impl FnOnce(&mut Call) -> Result<()>) -> Code 
         if IN_HOST_FUNCTION.get() {
             return Err(Error::Fault(Code::NotPermitted, "a host function calls CUDA".into()));
         }
-        body(&mut shared.enter(name))
+        let mut call = shared.enter(name);
+        call.report.count(name);
+        body(&mut call)
     }));
     let panicked = |_| Err(Error::Fault(Code::Unknown, "the simulator panicked".into()));
     match result.unwrap_or_else(panicked) {
@@ -107,7 +111,8 @@ extern "C" fn finish() {
     // A thread that exits from a signal handler may hold the lock itself, and must not hang.
     for _ in 0..1000 {
         if let Some(mut call) = shared.try_enter("exit") {
-            return call.finish();
+            call.finish();
+            return call.report.write_calls();
         }
         thread::sleep(Duration::from_millis(1));
     }

@@ -8,9 +8,10 @@ use crate::driver::{Call, Code, Error, Handle, Result};
 const STREAM_NON_BLOCKING: u32 = 1;
 const EVENT_BLOCKING_SYNC: u32 = 1;
 const EVENT_DISABLE_TIMING: u32 = 2;
+const EVENT_RECORD_EXTERNAL: u32 = 1;
 
 /// Runs a call on a stream. Only the default stream needs a current context.
-fn on_stream(
+pub(super) fn on_stream(
     name: &'static str,
     stream: Handle,
     body: impl FnOnce(&mut Call, Handle) -> Result<()>,
@@ -95,6 +96,14 @@ extern "C" fn cuEventDestroy_v2(event: Handle) -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Code {
     on_stream("cuEventRecord", stream, |driver, stream| driver.record(event, stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventRecordWithFlags(event: Handle, stream: Handle, flags: u32) -> Code {
+    on_stream("cuEventRecordWithFlags", stream, |driver, stream| {
+        check_flags(flags, EVENT_RECORD_EXTERNAL)?;
+        if flags == 0 { driver.record(event, stream) } else { driver.record_in_graph(event, stream) }
+    })
 }
 
 #[unsafe(no_mangle)]

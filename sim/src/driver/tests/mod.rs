@@ -1,6 +1,7 @@
 //! Each rule of the driver, with a program that keeps it and one that breaks it.
 //! `tests/simulator` covers the C functions and the scripts.
 
+mod graphs;
 mod memory;
 mod modules;
 mod order;
@@ -222,7 +223,7 @@ fn assert_fault<T: Debug>(result: Result<T>, code: Code, words: &str) {
 fn a_bad_setting_is_named() {
     let cases = [("GPUS", "-1"), ("CAPABILITY", "6.1"), ("MEMORY", "1G"), ("DRIVER", "580")];
     let more = [("MULTIPROCESSORS", "0"), ("LAUNCH_ONLY", "y"), ("PEER", "off"), ("SERIAL", "2")];
-    let yet_more = [("DELAYS", "-1"), ("REGISTER", "1")];
+    let yet_more = [("DELAYS", "-1"), ("REGISTER", "1"), ("CAPTURE", "0")];
     for (name, value) in cases.into_iter().chain(more).chain(yet_more) {
         let message = settings(&[(name, value)]).unwrap_err();
         assert!(message.starts_with(&format!("GRADWIRE_SIM_{name} is {value:?}")), "{message}");
