@@ -20,19 +20,24 @@ DEVICE void store_boxes(const HopperParams &p, const float (&sums)[N], uint32_t 
     const Output &output = p.output;
     const uint32_t lane = threadIdx.x % WARP, n = p.product.n;
     const float *biases = global<const float>(output.bias) + uint64_t{corner.matrix} * n;
-#pragma unroll
+    // Only the part that names the sums' registers is unrolled, or the code would outgrow its
+    // cache.
+#pragma unroll 1
     for (int band = 0; band < N / BAND_SUMS; ++band, corner.column += HOPPER_BOX) {
-        float values[BAND_SUMS];
+        float bias[BAND_SUMS / 2] = {}, values[BAND_SUMS] = {};
+        if (output.bias != 0) {
 #pragma unroll
-        for (int i = 0; i < BAND_SUMS; i += 4) {
-            // `n` is even, so a pair is wholly inside C or outside it.
-            const uint32_t column = corner.column + 2 * i + lane % 4 * 2;
-            const bool biased = output.bias != 0 && column < n;
-            const float bias[2] = {biased ? __ldg(biases + column) : 0.0f,
-                                   biased ? __ldg(biases + column + 1) : 0.0f};
+            for (int i = 0; i < BAND_SUMS / 2; ++i)
+                bias[i] =
+                    __ldg(biases + min(corner.column + i / 2 * 8 + lane % 4 * 2 + i % 2, n - 1));
+        }
 #pragma unroll
-            for (int j = 0; j < 4; ++j)
-                values[i + j] = fmaf(output.alpha, sums[band * BAND_SUMS + i + j], bias[j % 2]);
+        for (int other = 0; other < N / BAND_SUMS; ++other) {
+            if (other != band) continue;
+#pragma unroll
+            for (int i = 0; i < BAND_SUMS; ++i)
+                values[i] =
+                    fmaf(output.alpha, sums[other * BAND_SUMS + i], bias[i / 4 * 2 + i % 2]);
         }
         activate_all(output.activation, values);
 

@@ -6,15 +6,33 @@ use crate::registers::Register;
 
 pub(crate) enum Hopper {
     /// `mbarrier.init`
-    InitBarrier { barrier: Address, arrivals: Register },
+    InitBarrier {
+        barrier: Address,
+        arrivals: Register,
+    },
     /// `mbarrier.arrive`, which may first announce bytes.
-    Arrive { barrier: Address, bytes: Register },
+    Arrive {
+        barrier: Address,
+        bytes: Register,
+    },
     /// `mbarrier.try_wait.parity`
-    TestPhase { is_over: Register, barrier: Address, parity: Register },
+    TestPhase {
+        is_over: Register,
+        barrier: Address,
+        parity: Register,
+    },
     /// `bar.sync` with a count of threads, or `bar.arrive`.
-    NamedBarrier { name: Register, threads: Register, waits: bool },
+    NamedBarrier {
+        name: Register,
+        threads: Register,
+        waits: bool,
+    },
     /// `mapa`. Each block is a cluster of its own.
-    MapToBlock { to: Register, address: Register, block: Register },
+    MapToBlock {
+        to: Register,
+        address: Register,
+        block: Register,
+    },
     /// `fence.proxy.async`
     ProxyFence,
     /// `fence.mbarrier_init`
@@ -31,7 +49,10 @@ pub(crate) enum Hopper {
     /// Waits for all but this many of the newest groups.
     WaitForProducts(u32),
     /// `setmaxnreg`
-    SetRegisters { count: u32, grows: bool },
+    SetRegisters {
+        count: u32,
+        grows: bool,
+    },
 }
 
 impl Hopper {

@@ -6,19 +6,24 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::TileSize;
 use super::job::{Arithmetic, Call};
 use super::judge::Machine;
 use super::memory::{Block, Room};
 use crate::Result;
-use crate::cuda::{Buffer, Device, Gpu, Targets, Update, View, ViewMut};
+use crate::cuda::{Buffer, Device, Gpu, Targets, Tiles, Update, View, ViewMut};
 use crate::ops::{Factors, Gradients, Parameters, Saved, Trainable};
 use crate::tensor::{DType, Element, Float, bf16, f16};
 
-pub fn machine(device: &Device, arithmetic: Arithmetic) -> Result<Box<dyn Machine>> {
+pub(super) fn machine(
+    device: &Device,
+    arithmetic: Arithmetic,
+    hopper: bool,
+) -> Result<Box<dyn Machine>> {
     match arithmetic.dtype {
-        DType::F16 => Card::<f16>::boxed(device, arithmetic.tf32),
-        DType::Bf16 => Card::<bf16>::boxed(device, arithmetic.tf32),
-        _ => Card::<f32>::boxed(device, arithmetic.tf32),
+        DType::F16 => Card::<f16>::boxed(device, arithmetic.tf32, hopper),
+        DType::Bf16 => Card::<bf16>::boxed(device, arithmetic.tf32, hopper),
+        _ => Card::<f32>::boxed(device, arithmetic.tf32, hopper),
     }
 }
 
@@ -26,25 +31,36 @@ pub fn machine(device: &Device, arithmetic: Arithmetic) -> Result<Box<dyn Machin
 struct Card<T> {
     device: Device,
     tf32: bool,
+    hopper: bool,
+    tiles: Tiles,
     activations: PhantomData<T>,
 }
 
 impl<T: Float> Card<T> {
-    fn boxed(device: &Device, tf32: bool) -> Result<Box<dyn Machine>> {
-        let card = Self { device: device.clone(), tf32, activations: PhantomData };
+    fn boxed(device: &Device, tf32: bool, hopper: bool) -> Result<Box<dyn Machine>> {
+        let (device, tiles) = (device.clone(), Tiles::ByShape);
+        let card = Self { device, tf32, hopper, tiles, activations: PhantomData };
         card.gpu()?.supports::<T>()?;
         Ok(Box::new(card))
     }
 
     /// Each call gets its own, so that no call finds a workspace that another has grown.
     fn gpu(&self) -> Result<Gpu> {
-        let mut gpu = Gpu::new(&self.device)?;
+        let mut gpu = Gpu::with_tiles(self.device.stream()?, self.tiles)?;
+        gpu.set_hopper(self.hopper)?;
         gpu.set_tf32(self.tf32)?;
         Ok(gpu)
     }
 }
 
 impl<T: Float> Machine for Card<T> {
+    fn fix_tiles(&mut self, size: Option<TileSize>) {
+        self.tiles = size.map_or(Tiles::ByShape, |size| match size {
+            TileSize::Large => Tiles::Large,
+            TileSize::Small => Tiles::Small,
+        });
+    }
+
     fn run(
         &mut self,
         call: &Call,

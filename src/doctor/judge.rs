@@ -1,12 +1,16 @@
 //! Runs a job on a back end, and decides whether the result is right.
 
+use super::TileSize;
 use super::job::{Call, Expected, Job, Tensor, is_narrow, stored};
 use super::linear_update::with_last_dx_rows;
 use super::memory::{Block, Room};
 use crate::{Error, ErrorKind, Result};
 
 /// A back end, seen from the host.
-pub trait Machine {
+pub(super) trait Machine {
+    /// For the calls that follow.
+    fn fix_tiles(&mut self, _size: Option<TileSize>) {}
+
     /// Makes a call on copies of the whole allocations, and brings those of its outputs back.
     fn run(
         &mut self,
@@ -33,7 +37,7 @@ pub enum Trial {
 
 impl Trial {
     /// The largest error, as a share of its bound.
-    pub fn run(self, machine: &mut dyn Machine, job: &Job) -> Result<f64> {
+    pub(super) fn run(self, machine: &mut dyn Machine, job: &Job) -> Result<f64> {
         let tensors = job.inputs.iter().chain(&job.outputs).enumerate();
         let mut tensors = tensors.filter(|(_, tensor)| !tensor.values.is_empty());
         let result = match self {

@@ -44,13 +44,16 @@ pub struct Subject {
     reference: Cpu<'static>,
     arithmetic: Arithmetic,
     is_gpu: bool,
+    /// Whether it is the GEMM for compute capability 9.0 that is checked.
+    is_hopper: bool,
 }
 
 impl Subject {
     /// This `Cpu`'s kernels and threads, against the portable kernels on one thread.
     pub fn cpu(cpu: Cpu<'static>) -> Result<Self> {
         let reference = Cpu::with_instruction_set(1, InstructionSet::Portable)?;
-        Ok(Self { machine: Box::new(cpu), reference, arithmetic: Arithmetic::F32, is_gpu: false })
+        let (machine, arithmetic) = (Box::new(cpu), Arithmetic::F32);
+        Ok(Self { machine, reference, arithmetic, is_gpu: false, is_hopper: false })
     }
 
     /// This `Cpu`'s `bf16` kernels, against the portable `f32` ones on operands that are rounded.
@@ -67,12 +70,26 @@ impl Subject {
         reference: Cpu<'static>,
     ) -> Result<Self> {
         let arithmetic = Arithmetic::named(arithmetic)?;
-        Ok(Self {
-            machine: cuda::machine(device, arithmetic)?,
-            reference,
-            arithmetic,
-            is_gpu: true,
-        })
+        let machine = cuda::machine(device, arithmetic, false)?;
+        Ok(Self { machine, reference, arithmetic, is_gpu: true, is_hopper: false })
+    }
+
+    /// As [`Self::gpu`], for the products of matrices with [the Hopper GEMM](crate::cuda::Gpu::set_hopper)
+    /// on, in `f16` or `bf16`. No other subject runs that kernel, whatever the environment says.
+    #[cfg(feature = "cuda")]
+    pub fn hopper(
+        device: &crate::cuda::Device,
+        arithmetic: &str,
+        reference: Cpu<'static>,
+    ) -> Result<Self> {
+        let arithmetic = Arithmetic::named(arithmetic)?;
+        let name = arithmetic.name;
+        crate::error::ensure!(
+            arithmetic.dtype.size() == 2,
+            "the Hopper GEMM has no {name}; check it in f16 or bf16"
+        );
+        let machine = cuda::machine(device, arithmetic, true)?;
+        Ok(Self { machine, reference, arithmetic, is_gpu: true, is_hopper: true })
     }
 
     /// The type of the products' operands: `f32`, `tf32`, `f16` or `bf16`.
@@ -83,7 +100,9 @@ impl Subject {
     /// The cases that apply. Later releases add to them, and may rename them.
     pub fn cases(&self) -> Vec<Case> {
         let applies = |case: &Case| {
-            (self.is_gpu || !case.needs_gpu) && (self.arithmetic == Arithmetic::F32 || case.typed)
+            (self.is_gpu || !case.needs_gpu)
+                && (self.arithmetic == Arithmetic::F32 || case.typed)
+                && (if self.is_hopper { case.of_matrices } else { !case.needs_hopper })
         };
         list::cases().into_iter().filter(applies).collect()
     }
@@ -94,6 +113,7 @@ impl Subject {
     pub fn check(&mut self, case: &Case) -> Result<f64> {
         let mut maker = Maker::new(&case.name, self.arithmetic, case.exact, &mut self.reference);
         let mut worst = 0.0_f64;
+        self.machine.fix_tiles(case.tiles);
         for job in (case.make)(&mut maker).map_err(|error| error.at(&case.name))? {
             let share = case.trial.run(&mut *self.machine, &job);
             worst = worst.max(share.map_err(|error| error.at(&case.name))?);
@@ -123,6 +143,18 @@ pub struct Case {
     needs_gpu: bool,
     /// Whether the arithmetic changes what it runs.
     typed: bool,
+    /// Whether it multiplies plain matrices, and whether it is only for the Hopper GEMM.
+    of_matrices: bool,
+    needs_hopper: bool,
+    /// None where the shape chooses them.
+    tiles: Option<TileSize>,
+}
+
+/// The tiles of a GPU's products.
+#[derive(Clone, Copy)]
+enum TileSize {
+    Large,
+    Small,
 }
 
 impl Case {

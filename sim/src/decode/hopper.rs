@@ -29,7 +29,8 @@ pub(super) fn mbarrier(form: &mut Form) -> Result<Operation> {
         }
         form.destination::<u32>()?;
         let barrier = form.address(SHARED)?;
-        let bytes = if form.take("expect_tx") { form.source::<u32>()? } else { form.scope.literal(0) };
+        let bytes =
+            if form.take("expect_tx") { form.source::<u32>()? } else { form.scope.literal(0) };
         Hopper::Arrive { barrier, bytes }
     } else {
         form.require(&["try_wait", "parity"])?;
@@ -76,7 +77,8 @@ pub(super) fn bulk_copy(form: &mut Form) -> Result<Operation> {
     form.require(&["tensor", "global"])?;
     take_shared(form)?;
     form.take("tile");
-    let rank = form.take_with(|word| word.strip_suffix('d')?.parse::<usize>().ok()).ok_or(UNKNOWN)?;
+    let rank =
+        form.take_with(|word| word.strip_suffix('d')?.parse::<usize>().ok()).ok_or(UNKNOWN)?;
     let copy = if form.take("bulk_group") {
         let (map, corner) = form.place_in_tensor()?;
         BoxCopy { map, corner, shared: form.address(SHARED)?, barrier: None }
@@ -115,7 +117,8 @@ fn product(form: &mut Form) -> Result<Product> {
         return Err(UNKNOWN.into());
     }
     let sums = form.destinations()?;
-    let (descriptors, adds) = ([form.source::<u64>()?, form.source::<u64>()?], form.source::<bool>()?);
+    let (descriptors, adds) =
+        ([form.source::<u64>()?, form.source::<u64>()?], form.source::<bool>()?);
     if [form.literal()?, form.literal()?] != [1, 1] {
         return Err("the simulator does not negate operands".into());
     }

@@ -77,7 +77,8 @@ impl Driver {
 
     pub fn end_capture(&mut self, stream: Handle) -> Result<Handle> {
         let gpu = self.queue(stream)?.gpu;
-        let Capture { mode, thread, nodes } = self.captures.remove(&stream).ok_or_else(not_capturing)?;
+        let Capture { mode, thread, nodes } =
+            self.captures.remove(&stream).ok_or_else(not_capturing)?;
         if mode != Mode::Relaxed && thread != thread::current().id() {
             let message = "the capture was begun by another thread";
             return Err(Error::Fault(Code::CaptureWrongThread, message.into()));

@@ -242,7 +242,12 @@ impl Call {
         self.queue_kernel(stream, launched, false)
     }
 
-    pub fn queue_kernel(&mut self, stream: Handle, launched: Launched, in_graph: bool) -> Result<()> {
+    pub fn queue_kernel(
+        &mut self,
+        stream: Handle,
+        launched: Launched,
+        in_graph: bool,
+    ) -> Result<()> {
         let Launched { ref kernel, ptx, launch: Launch { grid, block, .. }, .. } = launched;
         let (kernel, device) = (kernel.name(), self.gpus[self.queue(stream)?.gpu].physical);
         self.report.write(&Record::Launch { kernel, ptx, device, stream, grid, block, in_graph });

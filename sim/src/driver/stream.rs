@@ -127,7 +127,8 @@ impl Call {
     pub fn record(&mut self, event: Handle, stream: Handle) -> Result<()> {
         let stream = self.own_stream(self.event(event)?.gpu, stream)?;
         let is_captured = self.captures.contains_key(&stream);
-        let mark = (!is_captured).then(|| self.enqueue(stream, Work::Nothing, 0, None)).transpose()?;
+        let mark =
+            (!is_captured).then(|| self.enqueue(stream, Work::Nothing, 0, None)).transpose()?;
         self.events.entry(event).and_modify(|it| (it.mark, it.is_captured) = (mark, is_captured));
         Ok(())
     }

@@ -75,10 +75,11 @@ impl Clocks {
     }
 
     pub fn job(&mut self, engine: Engine, count: u32) -> Job {
-        let index = self.engines.iter().position(|&(other, _)| other == engine).unwrap_or_else(|| {
-            self.engines.push((engine, 0));
-            self.engines.len() - 1
-        });
+        let index =
+            self.engines.iter().position(|&(other, _)| other == engine).unwrap_or_else(|| {
+                self.engines.push((engine, 0));
+                self.engines.len() - 1
+            });
         Job { engine: (2 * self.threads() + index) as u32, count }
     }
 
@@ -140,11 +141,12 @@ impl Clocks {
         let mut last: Option<(Rc<Clock>, Rc<Clock>)> = None;
         for lane in lanes(mask) {
             let known = &mut self.known[first_thread + lane];
-            let (old, new) = last.take().filter(|it| Rc::ptr_eq(&it.0, known)).unwrap_or_else(|| {
-                let mut joined = Clock::clone(known);
-                joined.join(from);
-                (Rc::clone(known), Rc::new(joined))
-            });
+            let (old, new) =
+                last.take().filter(|it| Rc::ptr_eq(&it.0, known)).unwrap_or_else(|| {
+                    let mut joined = Clock::clone(known);
+                    joined.join(from);
+                    (Rc::clone(known), Rc::new(joined))
+                });
             *known = Rc::clone(&new);
             last = Some((old, new));
         }

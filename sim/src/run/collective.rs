@@ -106,8 +106,15 @@ impl Machine<'_> {
         check_alignment(&rows, mask, 16)?;
         for (rows, &register) in rows.chunks(8).zip(from) {
             for (lane, word) in warp.registers.row(register).iter().enumerate() {
-                let (thread, address) = (warp.first_thread + lane, rows[lane / 4] + lane as u64 % 4 * 4);
-                self.block.shared.store(&self.block.order, thread, address, &word.to_le_bytes(), false)?;
+                let (thread, address) =
+                    (warp.first_thread + lane, rows[lane / 4] + lane as u64 % 4 * 4);
+                self.block.shared.store(
+                    &self.block.order,
+                    thread,
+                    address,
+                    &word.to_le_bytes(),
+                    false,
+                )?;
             }
         }
         self.tally.traffic[site].shared += traffic::passes::<16>(&rows, mask);

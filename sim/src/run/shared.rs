@@ -106,7 +106,9 @@ impl Shared {
     /// Whether one store is still the last to all of some bytes.
     pub fn holds(&self, address: u64, len: usize, store: Stamp) -> bool {
         let offset = address as usize - SHARED_BASE;
-        self.writes[offset >> self.shift..(offset + len) >> self.shift].iter().all(|&it| it == store)
+        self.writes[offset >> self.shift..(offset + len) >> self.shift]
+            .iter()
+            .all(|&it| it == store)
     }
 
     /// An engine's load of a chunk, for a job that each of `threads` has started.
@@ -159,7 +161,9 @@ impl Shared {
         let hidden = stores.iter().find(|&&it| it >= TICK && !order.clocks().is_fenced(it, thread));
         hidden.map_or(Ok(()), |store| {
             let other = store & THREAD;
-            let message = format!("thread {other} wrote near shared byte {offset}, with no proxy fence since");
+            let message = format!(
+                "thread {other} wrote near shared byte {offset}, with no proxy fence since"
+            );
             fault(thread % LANES, FaultKind::MissingFence, message)
         })
     }

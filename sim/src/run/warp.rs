@@ -209,7 +209,8 @@ impl Machine<'_> {
             Operation::Hopper(hopper) => {
                 let absent = if hopper.is_aligned() { warp.absent(None, mask)? } else { 0 };
                 if absent != 0 || !self.hopper(warp, hopper, at, mask)? {
-                    let state = if absent == 0 { State::Blocked } else { State::WaitingFor(absent) };
+                    let state =
+                        if absent == 0 { State::Blocked } else { State::WaitingFor(absent) };
                     warp.park(at, mask, state);
                     return Ok(false);
                 }

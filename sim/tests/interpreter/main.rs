@@ -2,6 +2,7 @@
 
 mod counters;
 mod faults;
+mod hopper;
 mod instructions;
 mod memory;
 mod warps;

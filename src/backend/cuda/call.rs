@@ -89,7 +89,12 @@ impl<'g> Call<'g> {
     ///
     /// `P` is the kernel's parameter. Its addresses are this call's, and hold all that its sizes
     /// say; those that the kernel writes are outputs or scratch.
-    pub unsafe fn launch<P: Params>(&mut self, name: &str, blocks: usize, params: &P) -> Result<()> {
+    pub unsafe fn launch<P: Params>(
+        &mut self,
+        name: &str,
+        blocks: usize,
+        params: &P,
+    ) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { self.launch_as(format_args!("{name}"), blocks, BLOCK_THREADS, params) }
     }

@@ -80,12 +80,7 @@ impl Call<'_> {
         let choice = self.divide(kernel, ([m, n, k], op.groups), SIDES, output.len());
         // SAFETY: the caller's promise, and the pipelined kernels get only whole, aligned chunks.
         unsafe {
-            self.multiply_patches(
-                "forward", choice,
-                (x, window),
-                (weight, [k, n * k]),
-                output,
-            )
+            self.multiply_patches("forward", choice, (x, window), (weight, [k, n * k]), output)
         }
     }
 }

@@ -70,12 +70,7 @@ impl Call<'_> {
         let choice = self.divide(kernel, ([m, n, k], op.groups), SIDES, output.len());
         // SAFETY: the caller's promise, and the pipelined kernels get only whole, aligned chunks.
         unsafe {
-            self.multiply_patches(
-                "wgrad", choice,
-                (x, window),
-                (dy, [op.out_channels, m]),
-                output,
-            )
+            self.multiply_patches("wgrad", choice, (x, window), (dy, [op.out_channels, m]), output)
         }
     }
 }

@@ -138,7 +138,8 @@ impl Call<'_> {
         // Warps share a sum only while threads would else be idle, or have many loads to wait for.
         let threads = BLOCK_THREADS as usize;
         let spare = (self.multiprocessors() * RESIDENT * threads).div_ceil(quads.max(1));
-        let team = spare.min(splits.div_ceil(PARTS_IN_FLIGHT)).next_power_of_two().min(threads / WARP);
+        let team =
+            spare.min(splits.div_ceil(PARTS_IN_FLIGHT)).next_power_of_two().min(threads / WARP);
         let params = SplitSumParams {
             partials: self.partials.param(&[n]),
             splits: splits as u32,

@@ -235,7 +235,7 @@ pub struct Group {
     pub transport: Transport,
     /// How long to wait for a rank that is alive but late [default: 600]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// Write JSON Lines to standard output
     #[arg(long, global = true, help_heading = None)]
     json: bool,

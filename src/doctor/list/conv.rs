@@ -8,12 +8,12 @@ fn passes(name: &str, builder: Conv2dBuilder, wanted: Wanted) -> Case {
     case(format!("conv/{name}"), move |maker| maker.conv(builder.build()?, wanted))
 }
 
-fn conv(name: &str, builder: Conv2dBuilder) -> Case {
+pub fn conv(name: &str, builder: Conv2dBuilder) -> Case {
     passes(name, builder, Wanted::ALL)
 }
 
 /// A 3×3 kernel that keeps the image's size.
-fn same(input: [usize; 4], out_channels: usize) -> Conv2dBuilder {
+pub fn same(input: [usize; 4], out_channels: usize) -> Conv2dBuilder {
     Conv2d::builder(input, out_channels, [3, 3]).padding([1, 1])
 }
 
@@ -50,7 +50,6 @@ pub fn cases() -> Vec<Case> {
         ]);
     }
     cases.extend([
-        // Channels are whole sectors in these two, so that the simulator can judge the loads.
         conv("tiles, narrow", same([2, 48, 9, 11], 48)),
         conv("tiles, wide", of([1, 80, 13, 15], 80, [2, 2]).padding([0, 1])),
         conv("tiles, wide, stride 2", same([1, 72, 13, 12], 72).stride([2, 2])),

@@ -6,10 +6,10 @@ use crate::ops::Activation::{LeakyRelu, Relu, Sigmoid};
 use crate::ops::{Activation, Gemm, GemmBuilder, Linear};
 
 /// Each pair of operand orders, named for the index that runs along a stored row of A and of B.
-const ORDERS: [(&str, bool, bool); 4] =
+pub const ORDERS: [(&str, bool, bool); 4] =
     [("kk", false, true), ("kn", false, false), ("mk", true, true), ("mn", true, false)];
 
-fn product(name: &str, builder: GemmBuilder) -> Case {
+pub fn product(name: &str, builder: GemmBuilder) -> Case {
     case(format!("gemm/{name}"), move |maker| maker.gemm(builder.build()?))
 }
 
@@ -19,7 +19,6 @@ pub fn gemm() -> Vec<Case> {
         let of = |m, n, k| Gemm::builder(m, n, k).transpose_a(a).transpose_b(b);
         let one = |name: &str, builder| product(&format!("{name}, {order}"), builder);
         cases.extend([
-            // Rows are whole sectors here, so that the simulator can judge the loads.
             one("tiles", of(144, 80, 208)),
             one("tiles across", of(24, 264, 168).alpha(-0.7).beta(1.3)),
             one("tiles down", of(1160, 136, 8)),
@@ -71,7 +70,12 @@ pub fn gemm() -> Vec<Case> {
     cases
 }
 
-fn layer(name: &str, sizes: [usize; 3], activation: Option<Activation>, wanted: Wanted) -> Case {
+pub fn layer(
+    name: &str,
+    sizes: [usize; 3],
+    activation: Option<Activation>,
+    wanted: Wanted,
+) -> Case {
     let [batch, ins, outs] = sizes;
     case(format!("linear/{name}"), move |maker| {
         maker.linear(Linear { activation, ..Linear::new(batch, ins, outs)? }, wanted)

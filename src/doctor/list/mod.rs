@@ -9,18 +9,19 @@ mod linear_update;
 mod matrices;
 mod pointwise;
 mod shards;
+mod tiles;
 
 use super::job::Job;
 use super::judge::Trial;
 use super::maker::Maker;
-use super::{Case, worked};
+use super::{Case, TileSize, worked};
 use crate::Result;
 
 pub fn cases() -> Vec<Case> {
     let worked = vec![
         case("worked/stride leaves a remainder", worked::stride_remainder),
         case("worked/kernel is not square", worked::oblong_kernel),
-        case("worked/NaN through ReLU", worked::nan_through_relu),
+        case("worked/NaN through ReLU", worked::nan_through_relu).of_matrices(),
         case("worked/slope at zero", worked::slope_at_zero),
         case("worked/saturated losses", worked::saturated_losses),
         case("worked/NaN through losses", worked::nan_through_losses),
@@ -28,8 +29,8 @@ pub fn cases() -> Vec<Case> {
     ];
     let lists = [
         worked,
-        matrices::gemm(),
-        matrices::linear(),
+        matrices::gemm().into_iter().chain(matrices::linear()).map(Case::of_matrices).collect(),
+        tiles::cases(),
         linear_update::cases(),
         shards::cases(),
         conv::cases(),
@@ -51,6 +52,9 @@ pub fn case(
         large: false,
         needs_gpu: false,
         typed: true,
+        of_matrices: false,
+        needs_hopper: false,
+        tiles: None,
     }
 }
 
@@ -65,6 +69,26 @@ impl Case {
 
     fn gpu_only(self) -> Self {
         Self { needs_gpu: true, ..self }
+    }
+
+    fn of_matrices(self) -> Self {
+        Self { of_matrices: true, ..self }
+    }
+
+    fn hopper_only(self) -> Self {
+        Self { needs_hopper: true, ..self.of_matrices() }
+    }
+
+    fn with_tiles(self, size: TileSize) -> Self {
+        let word = match size {
+            TileSize::Large => "large",
+            TileSize::Small => "small",
+        };
+        Self {
+            name: format!("{}, in {word} tiles", self.name),
+            tiles: Some(size),
+            ..self.gpu_only()
+        }
     }
 
     fn untyped(self) -> Self {

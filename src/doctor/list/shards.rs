@@ -11,7 +11,7 @@ pub fn cases() -> Vec<Case> {
     };
     let sums = |[batch, ins, outs]: [usize; 3]| {
         let name = format!("shard/partial sums, {batch}×{ins} to {outs}");
-        case(name, move |maker| maker.partial_sums(Linear::new(batch, ins, outs)?))
+        case(name, move |maker| maker.partial_sums(Linear::new(batch, ins, outs)?)).of_matrices()
     };
     let finish = |op, len| case(format!("shard/{op:?} of {len}"), move |m| m.finish_sums(op, len));
 

@@ -24,7 +24,11 @@ extern "C" fn cuStreamEndCapture(stream: Handle, graph: Out<'_, Handle>) -> Code
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuGraphInstantiateWithFlags(made: Out<'_, Handle>, graph: Handle, flags: u64) -> Code {
+extern "C" fn cuGraphInstantiateWithFlags(
+    made: Out<'_, Handle>,
+    graph: Handle,
+    flags: u64,
+) -> Code {
     in_context("cuGraphInstantiate", |driver, _| {
         check_flags(flags.try_into().unwrap_or(u32::MAX), 0)?;
         give(made, driver.instantiate(graph)?)

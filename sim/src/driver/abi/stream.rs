@@ -102,7 +102,11 @@ extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Code {
 extern "C" fn cuEventRecordWithFlags(event: Handle, stream: Handle, flags: u32) -> Code {
     on_stream("cuEventRecordWithFlags", stream, |driver, stream| {
         check_flags(flags, EVENT_RECORD_EXTERNAL)?;
-        if flags == 0 { driver.record(event, stream) } else { driver.record_in_graph(event, stream) }
+        if flags == 0 {
+            driver.record(event, stream)
+        } else {
+            driver.record_in_graph(event, stream)
+        }
     })
 }
 

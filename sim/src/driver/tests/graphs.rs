@@ -71,8 +71,9 @@ fn a_call_that_a_graph_cannot_repeat_spoils_the_capture() {
     for (mistake, code) in mistakes {
         let mut machine = Machine::new(&[]);
         let (word, event) = (machine.word(0), machine.recorded(0));
-        let outcome =
-            captured(&mut machine, [word; 2], |it, own| assert_fault(mistake(it, own, event), code, ""));
+        let outcome = captured(&mut machine, [word; 2], |it, own| {
+            assert_fault(mistake(it, own, event), code, "")
+        });
         assert_eq!(outcome, Err(Error::Refused(Code::CaptureInvalidated)));
     }
 }
@@ -98,6 +99,13 @@ fn only_a_global_capture_binds_other_threads() {
 fn the_default_stream_is_never_captured_and_a_driver_may_refuse_any() {
     let mut machine = Machine::new(&[("CAPTURE", "denied")]);
     let (default, stream) = (machine.gpus[0].default_stream, machine.stream());
-    assert_fault(machine.begin_capture(default, Mode::Relaxed), Code::CaptureUnsupported, "default");
-    assert_eq!(machine.begin_capture(stream, Mode::Relaxed), Err(Error::Refused(Code::NotSupported)));
+    assert_fault(
+        machine.begin_capture(default, Mode::Relaxed),
+        Code::CaptureUnsupported,
+        "default",
+    );
+    assert_eq!(
+        machine.begin_capture(stream, Mode::Relaxed),
+        Err(Error::Refused(Code::NotSupported))
+    );
 }

@@ -54,7 +54,8 @@ impl Block {
         };
         if !self.order.precedes(barrier.init, thread as Stamp) {
             let other = barrier.init & THREAD;
-            let message = format!("thread {other} set this barrier up, with no barrier between them");
+            let message =
+                format!("thread {other} set this barrier up, with no barrier between them");
             return fault(lane, FaultKind::Race, message);
         }
         Ok(barrier)
@@ -71,7 +72,9 @@ impl Block {
         if (barrier.pending_arrivals, barrier.pending_bytes) == (0, 0) {
             (barrier.ended, barrier.pending_arrivals) = (barrier.ended + 1, barrier.arrivals);
             barrier.learned.clone_from(&barrier.gathered);
-            barrier.learned.finish(self.order.clocks_mut().job(Engine::Loads(address), barrier.ended));
+            barrier
+                .learned
+                .finish(self.order.clocks_mut().job(Engine::Loads(address), barrier.ended));
             self.unit.has_changed = true;
         }
         Ok(())
@@ -91,14 +94,24 @@ impl Block {
 }
 
 impl Machine<'_> {
-    pub(super) fn init(&mut self, warp: &Warp, at: Address, arrivals: Register, mask: Mask) -> Step {
+    pub(super) fn init(
+        &mut self,
+        warp: &Warp,
+        at: Address,
+        arrivals: Register,
+        mask: Mask,
+    ) -> Step {
         let addresses = addresses(&warp.registers, at);
         check_alignment(&addresses, mask, BYTES)?;
         let Block { shared, order, unit, .. } = &mut self.block;
         for lane in lanes(mask) {
             let (thread, arrivals) = (warp.first_thread + lane, warp.registers.row(arrivals)[lane]);
             if !(1..=MOST_COUNT).contains(&arrivals.into()) {
-                return fault(lane, FaultKind::Trap, format!("it cannot count {arrivals} arrivals"));
+                return fault(
+                    lane,
+                    FaultKind::Trap,
+                    format!("it cannot count {arrivals} arrivals"),
+                );
             }
             shared.store(order, thread, addresses[lane], &[0; BYTES], false)?;
             let init = order.now | thread as Stamp;
@@ -188,7 +201,8 @@ impl Machine<'_> {
             barrier.waiting |= if waits { own } else { 0 };
             if barrier.arrived == expected {
                 let Named { gathered, waiting, passed, .. } = mem::take(barrier);
-                lanes(waiting).for_each(|it| order.clocks_mut().acquire(it * LANES, ALL, &gathered));
+                lanes(waiting)
+                    .for_each(|it| order.clocks_mut().acquire(it * LANES, ALL, &gathered));
                 (barrier.passed, unit.has_changed) = (passed | waiting, true);
             }
         }

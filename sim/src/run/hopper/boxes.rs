@@ -44,7 +44,8 @@ fn pieces(map: &TensorMap, corner: [i64; 5], shared: u32) -> (Vec<Piece>, Traffi
         }
         let mut last_sector = None;
         for along in (left..left + row_bytes).step_by(CHUNK) {
-            let len = if is_inside && along >= 0 { (width - along).clamp(0, CHUNK as i64) } else { 0 };
+            let len =
+                if is_inside && along >= 0 { (width - along).clamp(0, CHUNK as i64) } else { 0 };
             let global = start.wrapping_add_signed(along);
             let shared = swizzled(shared + (pieces.len() * CHUNK) as u32, map.span).into();
             pieces.push(Piece { shared, global, len: len as usize });
@@ -58,7 +59,13 @@ fn pieces(map: &TensorMap, corner: [i64; 5], shared: u32) -> (Vec<Piece>, Traffi
 }
 
 impl Machine<'_> {
-    pub(super) fn copy_boxes(&mut self, warp: &Warp, copy: &BoxCopy, at: usize, mask: Mask) -> Step {
+    pub(super) fn copy_boxes(
+        &mut self,
+        warp: &Warp,
+        copy: &BoxCopy,
+        at: usize,
+        mask: Mask,
+    ) -> Step {
         for lane in lanes(mask) {
             self.copy_box(warp, copy, at, lane).map_err(|mut fault| {
                 fault.lane = lane;
@@ -80,10 +87,18 @@ impl Machine<'_> {
         let element = map.strides[0];
         if copy.corner.len() != map.rank as usize {
             return fault(lane, FaultKind::Trap, format!("the tensor has {} axes", map.rank));
-        } else if map.span > 16 && u64::from(map.sides[0]) * element != map.span.into() {
-            return fault(lane, FaultKind::InvalidPtx, "the simulator needs rows that fill the swizzle");
+        } else if map.span > 16 && u64::from(map.sides[0]) * element != u64::from(map.span) {
+            return fault(
+                lane,
+                FaultKind::InvalidPtx,
+                "the simulator needs rows that fill the swizzle",
+            );
         } else if !(corner[0] as u64).wrapping_mul(element).is_multiple_of(CHUNK as u64) {
-            return fault(lane, FaultKind::Misaligned, "the box does not start on a multiple of 16 bytes");
+            return fault(
+                lane,
+                FaultKind::Misaligned,
+                "the box does not start on a multiple of 16 bytes",
+            );
         } else if copy.barrier.is_none() && corner.iter().any(|&index| index < 0) {
             return fault(lane, FaultKind::OutOfBounds, "a store cannot start before its tensor");
         }
@@ -121,7 +136,13 @@ impl Machine<'_> {
 
     /// Loads or stores what is inside the tensor, as if the warp's lanes each took a piece. The engine
     /// need not see what threads have stored in this launch, just as the read-only cache need not.
-    fn move_pieces(&mut self, warp: &Warp, pieces: &[Piece], data: &mut Bytes, loads: bool) -> Step {
+    fn move_pieces(
+        &mut self,
+        warp: &Warp,
+        pieces: &[Piece],
+        data: &mut Bytes,
+        loads: bool,
+    ) -> Step {
         let mut addresses = [0; LANES];
         addresses.iter_mut().zip(pieces).for_each(|(address, piece)| *address = piece.global);
         let of_len = |len: usize| {

@@ -55,7 +55,9 @@ impl Machine<'_> {
             }
             Hopper::WaitForProducts(newest) => return self.wait_for_products(warp, newest),
             Hopper::SetRegisters { count, grows } => return self.set_registers(warp, count, grows),
-            Hopper::InitBarrier { barrier, arrivals } => self.init(warp, barrier, arrivals, mask)?,
+            Hopper::InitBarrier { barrier, arrivals } => {
+                self.init(warp, barrier, arrivals, mask)?
+            }
             Hopper::Arrive { barrier, bytes } => self.arrive(warp, barrier, bytes, mask)?,
             Hopper::MapToBlock { to, address, block } => {
                 if let Some(lane) = lanes(mask).find(|&lane| warp.registers.row(block)[lane] != 0) {
@@ -73,7 +75,9 @@ impl Machine<'_> {
             Hopper::CommitStores => {
                 threads.for_each(|it| *self.block.unit.committed_stores.entry(it).or_default() += 1)
             }
-            Hopper::WaitForStores(newest) => threads.for_each(|it| self.wait_for_stores(it, newest)),
+            Hopper::WaitForStores(newest) => {
+                threads.for_each(|it| self.wait_for_stores(it, newest))
+            }
             Hopper::ProductFence => self.fence_products(warp),
             Hopper::Product(ref product) => self.start_product(warp, product, at)?,
             Hopper::CommitProducts => self.commit_products(warp),

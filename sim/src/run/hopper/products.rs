@@ -81,7 +81,8 @@ impl Descriptor {
 
 impl Block {
     fn member(&mut self, warp: &Warp) -> &mut Member {
-        &mut self.unit.warpgroups[warp.first_thread / WARPGROUP].warps[warp.first_thread / LANES % 4]
+        &mut self.unit.warpgroups[warp.first_thread / WARPGROUP].warps
+            [warp.first_thread / LANES % 4]
     }
 
     /// Reads some lines of an operand, in the order that [`Chunks`] describes.
@@ -95,7 +96,8 @@ impl Block {
         chunks.reserve(2 * lines.len());
         for first_line in lines.step_by(EIGHT) {
             for index in 0..Product::DEPTH {
-                let (line, k) = if transposed { (0, index) } else { (index / 2, index % 2 * EIGHT) };
+                let (line, k) =
+                    if transposed { (0, index) } else { (index / 2, index % 2 * EIGHT) };
                 let address = descriptor.address((first_line + line) as u32, k as u32, transposed);
                 let bytes = self.shared.engine_load(&self.order, witnesses, address, job)?;
                 chunks.push(bytemuck::cast(bytes));
@@ -132,8 +134,10 @@ impl Machine<'_> {
     }
 
     pub(super) fn wait_for_products(&mut self, warp: &Warp, newest: u32) -> Step<bool> {
-        let (index, count) =
-            (warp.first_thread / WARPGROUP, self.block.member(warp).committed.saturating_sub(newest));
+        let (index, count) = (
+            warp.first_thread / WARPGROUP,
+            self.block.member(warp).committed.saturating_sub(newest),
+        );
         if self.block.unit.warpgroups[index].warps.iter().any(|other| other.committed < count) {
             return Ok(false);
         }

@@ -69,7 +69,8 @@ impl Graph {
     pub unsafe fn capture<'a>(mut operations: impl Iterator<Item = &'a Operation>) -> Result<Self> {
         const ACTION: &str = "capture a graph";
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-        let (mut stream, mut draft, mut graph) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        let (mut stream, mut draft, mut graph) =
+            (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
         // SAFETY: the caller's promise. A capture that begins is ended, and the stream and the draft
         // are destroyed after their last use.
         unsafe {

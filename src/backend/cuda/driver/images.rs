@@ -105,8 +105,14 @@ impl Function {
     ///
     /// `stream` is a live stream of the kernel's context, which is current. `params` points to its
     /// one parameter, and what it touches is as [`super::Stream::launch`] demands.
-    pub unsafe fn launch(&self, stream: CUstream, size: Launch, params: *const c_void) -> Result<()> {
-        let (Self { name, handle, shared_bytes: shared }, Launch { blocks, threads }) = (*self, size);
+    pub unsafe fn launch(
+        &self,
+        stream: CUstream,
+        size: Launch,
+        params: *const c_void,
+    ) -> Result<()> {
+        let (Self { name, handle, shared_bytes: shared }, Launch { blocks, threads }) =
+            (*self, size);
         let mut list = [params.cast_mut()];
         let (list, extra) = (list.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the caller's promise. The driver copies the parameter before it returns.

@@ -122,7 +122,8 @@ impl Replay {
         // SAFETY: the caller's promise, and a graph is of the operations on its path, which keep
         // their events.
         unsafe {
-            let replayed = nodes[end].graph.as_ref().map(|graph| graph.launch(stream)).transpose()?;
+            let replayed =
+                nodes[end].graph.as_ref().map(|graph| graph.launch(stream)).transpose()?;
             let rest = &path[replayed.map_or(0, |()| len)..];
             rest.iter().try_for_each(|&at| nodes[at].operation.queue(stream))
         }

@@ -48,7 +48,8 @@ impl Matrices {
     /// Whether they meet the driver's terms: aligned, not empty, and each row and matrix after the
     /// one before.
     pub fn can_be_mapped(&self) -> bool {
-        let Self { address, sizes: [columns, rows, matrices], strides: [to_row, to_matrix] } = *self;
+        let Self { address, sizes: [columns, rows, matrices], strides: [to_row, to_matrix] } =
+            *self;
         [address, to_row, to_matrix].iter().all(|bytes| bytes.is_multiple_of(16))
             && ![columns, rows, matrices].contains(&0)
             && to_row >= 2 * columns

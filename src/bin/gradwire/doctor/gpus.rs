@@ -36,7 +36,10 @@ impl Visit<'_> {
         let mut subjects = Vec::new();
         for ordinal in (0..wanted).map(|rank| first.saturating_add(rank)) {
             match cuda::Device::open(ordinal) {
-                Ok(gpu) => subjects.extend(self.gpu(&gpu)?),
+                Ok(gpu) => {
+                    subjects.extend(self.gpu(&gpu)?);
+                    self.hoppers.extend((gpu.capability() == (9, 0)).then_some(ordinal));
+                }
                 Err(why) => {
                     self.missed_gpu = true;
                     self.unusable(&Device::Cuda(ordinal).to_string(), why)?;

@@ -3,6 +3,8 @@
 mod calls;
 #[cfg(feature = "cuda")]
 mod gpus;
+#[cfg(feature = "cuda")]
+mod hopper;
 mod links;
 mod ranks;
 
@@ -23,20 +25,29 @@ const FAILURES_SHOWN: usize = 5;
 #[derive(Args)]
 #[command(after_help = "It checks the CPU and each GPU, or what --device names. Each is checked \
 in every type that it has, unless --dtype is tf32 or bf16. With several ranks, it also checks each \
-link between them, and each collective.")]
+link between them, and each collective. On an H100 or H200 it then tries the GEMM that \
+GRADWIRE_HOPPER=1 turns on, in a process of its own.")]
 pub struct Doctor {
     /// Add the cases that have the sizes of real models, and send more over the links
     #[arg(long)]
     full: bool,
-    /// Run only the cases whose names start so, with or without a type: conv, bf16/gemm or f32/
+    /// Run only the cases whose names start so, with or without a type: conv, bf16/gemm, f32/ or hopper
     #[arg(long, value_name = "START")]
     only: Option<String>,
+    /// Be the process that tries the Hopper GEMM on this GPU
+    #[cfg(feature = "cuda")]
+    #[arg(long, hide = true, value_name = "GPU")]
+    try_hopper: Option<usize>,
     #[command(flatten)]
     group: Group,
 }
 
 pub fn run(args: &Doctor, output: Output) -> Result<(), Failure> {
     let threads = args.group.threads.unwrap_or(default_threads(1));
+    #[cfg(feature = "cuda")]
+    if let Some(ordinal) = args.try_hopper {
+        return Ok(hopper::serve(args, ordinal, threads, output)?);
+    }
     args.group.launch(|comm| {
         let links = ranks::check(args, comm)?;
         if comm.rank() > 0 {
@@ -50,12 +61,19 @@ pub fn run(args: &Doctor, output: Output) -> Result<(), Failure> {
             failed: 0,
             unchecked: Vec::new(),
             missed_gpu: false,
+            #[cfg(feature = "cuda")]
+            hoppers: Vec::new(),
+            hopper_failed: false,
         };
         let subjects = visit.list(comm.local_size())?;
         links.into_iter().try_for_each(|links| visit.links(comm.size(), links))?;
         let of_links = visit.cases;
         for (device, subject) in subjects {
             visit.check(device, subject)?;
+        }
+        #[cfg(feature = "cuda")]
+        for ordinal in std::mem::take(&mut visit.hoppers) {
+            visit.try_hopper(ordinal)?;
         }
         visit.conclude(of_links)
     })
@@ -71,6 +89,31 @@ struct Visit<'a> {
     unchecked: Vec<String>,
     /// Whether one of those is there, and so should have worked.
     missed_gpu: bool,
+    /// The GPUs that can run the Hopper GEMM.
+    #[cfg(feature = "cuda")]
+    hoppers: Vec<usize>,
+    /// Whether that failed while it was off, which does not count.
+    hopper_failed: bool,
+}
+
+fn is_wanted(args: &Doctor, start: &str, dtype: &str, case: &Case) -> bool {
+    (args.full || !case.is_large())
+        && (case.name().starts_with(start) || format!("{dtype}/{}", case.name()).starts_with(start))
+}
+
+fn verdict(subject: &str, cases: usize, failures: &[String], worst: f64) -> String {
+    let mut text = match failures.len() {
+        0 => format!(
+            "{subject}: {cases} of {cases} right; the largest error is {:.0}% of its bound",
+            worst * 100.0
+        ),
+        failed => format!("{subject}: {failed} of {cases} FAILED"),
+    };
+    text.extend(failures.iter().take(FAILURES_SHOWN).map(|failure| format!("\n  {failure}")));
+    if failures.len() > FAILURES_SHOWN {
+        text += "\n  and more, which --json lists";
+    }
+    text
 }
 
 impl Visit<'_> {
@@ -129,12 +172,8 @@ impl Visit<'_> {
     fn check(&mut self, device: Device, mut subject: Subject) -> Result<()> {
         let dtype = subject.arithmetic().to_owned();
         let start = self.args.only.as_deref().unwrap_or_default();
-        let is_wanted = |case: &Case| {
-            (self.args.full || !case.is_large())
-                && (case.name().starts_with(start)
-                    || format!("{dtype}/{}", case.name()).starts_with(start))
-        };
-        let cases: Vec<_> = subject.cases().into_iter().filter(is_wanted).collect();
+        let mut cases = subject.cases();
+        cases.retain(|case| is_wanted(self.args, start, &dtype, case));
         if cases.is_empty() {
             return Ok(());
         }
@@ -164,17 +203,7 @@ impl Visit<'_> {
     ) -> Result<()> {
         self.cases += cases;
         self.failed += failures.len();
-        let mut text = match failures.len() {
-            0 => format!(
-                "{device} {dtype}: {cases} of {cases} right; the largest error is {:.0}% of its bound",
-                worst * 100.0
-            ),
-            failed => format!("{device} {dtype}: {failed} of {cases} FAILED"),
-        };
-        text.extend(failures.iter().take(FAILURES_SHOWN).map(|failure| format!("\n  {failure}")));
-        if failures.len() > FAILURES_SHOWN {
-            text += "\n  and more, which --json lists";
-        }
+        let text = verdict(&format!("{device} {dtype}"), cases, failures, worst);
         let line = json!({
             "event": "check", "device": device, "dtype": dtype, "cases": cases,
             "failures": failures, "worst_share_of_bound": worst,
@@ -200,17 +229,21 @@ impl Visit<'_> {
             return Err(Error::new(ErrorKind::Runtime, message));
         }
         if cases == of_links {
-            let message = format!(
-                "no case here starts with {:?}; try gemm, conv, linear, activation, loss or update",
-                self.args.only.as_deref().unwrap_or_default()
-            );
+            let start = self.args.only.as_deref().unwrap_or_default();
+            let cure = match start.starts_with("hopper") {
+                true => "those need f16 or bf16, on a GPU of compute capability 9.0",
+                false => "try gemm, conv, linear, activation, loss or update",
+            };
+            let message = format!("no case here starts with {start:?}; {cure}");
             return Err(Error::new(ErrorKind::Input, message));
         }
         let line = json!({ "event": "summary", "cases": cases, "unchecked": self.unchecked });
+        let but = if self.hopper_failed { ", but for the Hopper GEMM's, which is off" } else { "" };
         match unchecked.as_str() {
-            "" => self.output.either(&line, "Every case passed."),
+            "" => self.output.either(&line, &format!("Every case passed{but}.")),
             _ => {
-                self.output.either(&line, &format!("Every case passed. Not checked: {unchecked}."))
+                let text = format!("Every case passed{but}. Not checked: {unchecked}.");
+                self.output.either(&line, &text)
             }
         }
     }
