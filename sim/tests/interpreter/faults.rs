@@ -208,7 +208,7 @@ fn unknown_instructions_are_refused_even_if_never_reached() {
         "div.rz.f32 %r0, %t, %t;",
         "ld.global.v2.u32 %r0, [%in];",
         "atom.global.add.u32 %r0, [%in], 1;",
-        "bar.sync 1, 32;",
+        "barrier.cluster.arrive;",
         "bra NOWHERE;",
     ] {
         let fault = catches(InvalidPtx, "ret; ?", "add.u32 %r0, %t, 1;", unknown);

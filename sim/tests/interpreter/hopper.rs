@@ -121,7 +121,7 @@ fn a_box_used_before_it_has_landed() {
         "a load of a box",
         &[("expect", "mbarrier.arrive.shared.b64 _, [full];")],
     );
-    catches(Uninitialized, "nothing has written", &[("await full", "")]);
+    catches(UnfinishedCopy, "a load of a box", &[("await full", "bar.sync 2, 128;")]);
 }
 
 #[test]
@@ -164,9 +164,11 @@ fn missing_fences() {
 
 #[test]
 fn a_named_barrier_orders_only_its_threads() {
-    catches(Race, "wrote shared byte", &[("meet", "")]);
-    catches(Race, "wrote shared byte", &[("meet", "bar.sync 1, 64;")]);
-    catches(Race, "wrote shared byte", &[("meet", "bar.arrive 1, 128;")]);
+    // This holds each warp until all have stored, but orders none of their stores.
+    let in_step = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;";
+    for barrier in ["", "bar.sync 1, 64;", "bar.arrive 1, 128;"] {
+        catches(Race, "wrote shared byte", &[("meet", &format!("{in_step} {barrier}"))]);
+    }
     let one_waits = "setp.lt.u32 %p1, %t, 32; @%p1 bar.sync 1, 128; @!%p1 bar.arrive 1, 128;";
     run(&[("meet", one_waits)]).unwrap();
     catches(DivergentBarrier, "others expect", &[("meet", &one_waits.replacen("128", "96", 1))]);

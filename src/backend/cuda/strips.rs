@@ -1,6 +1,7 @@
 //! How the blocks of a batch norm share its matrix of pixels by channels.
 
 use super::call::Call;
+use super::driver::Params;
 use super::params::{Access, BLOCK_THREADS, STRIP_BLOCKS, STRIP_COLUMNS, STRIP_ROWS, Strips};
 use super::tensor::{CHUNK_BYTES, WARP, check_sizes};
 use crate::Result;
@@ -109,7 +110,7 @@ impl Call<'_> {
     /// # Safety
     ///
     /// As for [`Self::launch`], and `strips` are those of `params`.
-    pub unsafe fn launch_sum<P: Copy>(
+    pub unsafe fn launch_sum<P: Params>(
         &mut self,
         [sum, total]: [&str; 2],
         strips: &Strips,
