@@ -1,13 +1,14 @@
 //! Each GPU kernel in each type, timed with events. Throughput counts floating-point operations for
-//! products, and bytes for the rest, and for the fused update.
+//! products, and bytes for the rest, and for the fused update. Each type and operation is a group, such
+//! as `bf16/conv_dgrad`.
 #![allow(missing_docs, reason = "criterion's macros make public functions")]
 
+mod gpu_all_reduce;
 mod shapes;
 
 use std::time::Duration;
 
-use criterion::measurement::WallTime;
-use criterion::{BenchmarkGroup, Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use gradwire::Result;
 use gradwire::cuda::{Buffer, Device, Gpu, Targets, Update};
 use gradwire::ops::{
@@ -22,7 +23,9 @@ const UPDATES: [[usize; 3]; 5] =
 
 /// The benches of one type.
 struct Bench<'a> {
-    group: BenchmarkGroup<'a, WallTime>,
+    criterion: &'a mut Criterion,
+    /// The type's name.
+    kind: &'a str,
     gpu: Gpu,
     /// Divides the sizes under `cargo test`, which only shows that each bench runs.
     shrink: usize,
@@ -41,7 +44,9 @@ impl Bench<'_> {
     fn time(&mut self, name: &str, work: Throughput, mut call: impl FnMut(&mut Gpu) -> Result<()>) {
         let gpu = &mut self.gpu;
         let [mut start, mut end] = [(); 2].map(|()| gpu.device().event().unwrap());
-        self.group.throughput(work).bench_function(name, |bencher| {
+        let (operation, case) = name.split_once('/').unwrap_or((name, "whole"));
+        let mut group = self.criterion.benchmark_group(format!("{}/{operation}", self.kind));
+        group.throughput(work).bench_function(case, |bencher| {
             bencher.iter_custom(|runs| {
                 gpu.stream().record(&mut start).unwrap();
                 (0..runs).try_for_each(|_| call(gpu)).unwrap();
@@ -258,16 +263,24 @@ fn flops(products: usize) -> Throughput {
     Throughput::Elements(2 * products as u64)
 }
 
+fn shrink() -> usize {
+    if std::env::args().any(|argument| argument == "--bench") { 1 } else { 64 }
+}
+
 fn in_type<T: Float>(criterion: &mut Criterion, device: &Device, name: &str) {
     let mut gpu = Gpu::new(device).unwrap();
-    if let Err(why) = gpu.set_tf32(name == "tf32").and_then(|()| gpu.supports::<T>()) {
+    let is_hopper = name.ends_with("_hopper");
+    let set = gpu.set_tf32(name == "tf32").and_then(|()| gpu.set_hopper(is_hopper));
+    if let Err(why) = set.and_then(|()| gpu.supports::<T>()) {
         return eprintln!("{name} is not timed: {why}");
     }
-    let shrink = if std::env::args().any(|argument| argument == "--bench") { 1 } else { 64 };
-    let mut bench = Bench { group: criterion.benchmark_group(name), gpu, shrink };
+    let mut bench = Bench { criterion, kind: name, gpu, shrink: shrink() };
     bench.gemm::<T>();
-    bench.conv::<T>();
     bench.linear::<T>();
+    if is_hopper {
+        return;
+    }
+    bench.conv::<T>();
     bench.linear_update::<T>();
     if name != "tf32" {
         bench.pointwise::<T>();
@@ -289,6 +302,10 @@ fn kernels(criterion: &mut Criterion) {
     in_type::<f32>(criterion, &device, "tf32");
     in_type::<f16>(criterion, &device, "f16");
     in_type::<bf16>(criterion, &device, "bf16");
+    gpu_all_reduce::all_reduce(criterion, shrink());
+    // Last, since a fault would end this process's use of the GPU.
+    in_type::<f16>(criterion, &device, "f16_hopper");
+    in_type::<bf16>(criterion, &device, "bf16_hopper");
 }
 
 criterion_group! {

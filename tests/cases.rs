@@ -72,6 +72,39 @@ mod gpu {
 
     in_each!(in_f32, in_tf32, in_f16, in_bf16);
 
+    /// Any other GPU must refuse the kernel instead.
+    mod hopper {
+        use super::*;
+
+        fn passes(arithmetic: &str, large: bool) {
+            let device = Device::open(0).unwrap();
+            let subject = Subject::hopper(&device, arithmetic, Cpu::new(2).unwrap());
+            if device.capability() == (9, 0) {
+                assert_passes(subject.unwrap(), large);
+            } else {
+                let error = subject.unwrap_err();
+                assert!(error.kind() == ErrorKind::Input && error.to_string().contains("9.0"));
+                assert!(Gpu::new(&device).unwrap().set_hopper(true).is_err());
+            }
+        }
+
+        #[test]
+        fn small_cases_pass_in_f16() {
+            passes("f16", false);
+        }
+
+        #[test]
+        fn small_cases_pass_in_bf16() {
+            passes("bf16", false);
+        }
+
+        #[test]
+        #[ignore = "the sizes of real models"]
+        fn large_cases_pass() {
+            passes("bf16", true);
+        }
+    }
+
     /// The CPU refuses it, but a GPU's targets cannot be read without a stall.
     #[test]
     fn a_class_out_of_range_gives_nan() -> Result<()> {

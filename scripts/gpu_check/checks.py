@@ -34,6 +34,10 @@ def losses(run: Run, *where: str | int) -> list[float]:
     return [step["loss"] for step in of_kind(found, "step")]
 
 
+def distance(found: list[float], expected: list[float]) -> float:
+    return max(abs(ours / theirs - 1) for ours, theirs in zip(found, expected, strict=True))
+
+
 def training(
     run: Run, dtypes: list[str], ranks: int = 1, modes: Sequence[str] = ("auto",)
 ) -> Iterator[str]:
@@ -43,28 +47,33 @@ def training(
     yield "|---|---|--:|--:|"
     for dtype, mode in itertools.product(dtypes, modes):
         found = losses(run, "--device", "cuda", "--dtype", dtype, "--ranks", ranks, "--sync", mode)
-        distance = max(abs(ours / theirs - 1) for ours, theirs in zip(found, expected, strict=True))
-        bound = 1e-3 if dtype == "f32" else 1e-2
-        yield row(dtype, mode, f"{distance:.1e}", bound)
-        if distance > bound:
+        gap, bound = distance(found, expected), 1e-3 if dtype == "f32" else 1e-2
+        yield row(dtype, mode, f"{gap:.1e}", bound)
+        if gap > bound:
             raise StepError(f"training in {dtype} with --sync {mode} strays from the CPU's")
 
 
 def sanitize(tool: str, run: Run, dtypes: list[str]) -> Iterator[str]:
-    """The small cases under one of compute-sanitizer's tools."""
-    doctor: Command = [run.binaries / "gradwire", "doctor", "--device", "cuda", "--json"]
+    """The small cases under one of compute-sanitizer's tools. The Hopper GEMM has its own step."""
+    only = ["--only", "f32/worked"] if run.rehearsal else []
+    yield under_sanitizer(tool, run, only, processes="application-only")
+
+
+def under_sanitizer(tool: str, run: Run, only: Command, *, processes: str) -> str:
+    doctor: Command = [run.binaries / "gradwire", "doctor", "--device", "cuda", "--json", *only]
     if run.rehearsal:
-        text = run.output([*doctor, "--only", "f32/worked"])
+        text = run.output(doctor)
         verdict = "compute-sanitizer needs a real GPU, so the simulator's checks stood in."
     else:
         toolkits = [os.environ.get(name, "/usr/local/cuda") for name in ("CUDA_PATH", "CUDA_HOME")]
         path = os.pathsep.join([*os.get_exec_path(), *(f"{toolkit}/bin" for toolkit in toolkits)])
         if not (sanitizer := shutil.which("compute-sanitizer", path=path)):
             raise StepError("compute-sanitizer is missing; put the CUDA toolkit's bin on PATH")
-        text = run.output([sanitizer, "--tool", tool, "--error-exitcode", 1, *doctor])
+        flags: Command = ["--tool", tool, "--error-exitcode", 1, "--target-processes", processes]
+        text = run.output([sanitizer, *flags, *doctor])
         if not (clean := CLEAN.search(text)):
             raise StepError("compute-sanitizer gave no clean summary; the log has its output")
         verdict = f"`{clean[0].lstrip('= ')}`"
     if not (summary := of_kind(events(text), "summary")):
         raise StepError("the cases did not run to their end; the log has the output")
-    yield f"{summary[0]['cases']} cases. {verdict}"
+    return f"{summary[0]['cases']} cases. {verdict}"

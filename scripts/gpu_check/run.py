@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,10 @@ class StepError(Exception):
     """Why a step failed."""
 
 
+class DoesNotApplyError(Exception):
+    """Why a step has nothing to check on this GPU."""
+
+
 @dataclass
 class Run:
     """What the steps share."""
@@ -37,11 +41,15 @@ class Run:
     deadline: float = 0
     # The GPUs that commands may use. Ranks share the only one.
     gpus: int = 1
+    # What a rehearsal's GPUs have.
+    simulated_capability: str = "8.0"
+    env: dict[str, str] = field(default_factory=dict)
 
     def output(self, command: Command, *, uses_gpu: bool = True) -> str:
         """Runs a command in the time that the step has left, and gives all that it printed."""
         simulate: Command = [sys.executable, ROOT / "scripts/simulate"]
-        machine: Command = ["--gpus", self.gpus, "--nccl"] if self.gpus > 1 else []
+        machine: Command = ["--capability", self.simulated_capability]
+        machine = [*machine, "--gpus", self.gpus, "--nccl"] if self.gpus > 1 else machine
         prefix = [*simulate, *machine] if self.rehearsal and uses_gpu else []
         words = [str(word) for word in [*prefix, *command]]
         with tempfile.TemporaryFile() as file:
@@ -49,6 +57,8 @@ class Run:
             # Plans come from figures that this check has measured, and it leaves none behind.
             env["GRADWIRE_CACHE"] = str(self.scratch / "figures")
             env["GRADWIRE_SHARE_GPU"] = str(int(self.gpus == 1))
+            # Each step checks what it names, whatever the caller has turned on or off.
+            env |= {"GRADWIRE_HOPPER": "0", "GRADWIRE_GRAPHS": "1"} | self.env
             try:
                 child = subprocess.Popen(words, stdout=file, stderr=file, env=env, process_group=0)
             except OSError as error:

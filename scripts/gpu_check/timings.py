@@ -8,6 +8,7 @@ import struct
 import sys
 import tomllib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from .run import ROOT, Command, Event, Run, StepError, events, of_kind, row
@@ -120,8 +121,15 @@ def bench_ns(run: Run, *pattern: str) -> dict[str, int]:
 
 
 def benches(run: Run, dtypes: list[str]) -> Iterator[str]:
-    """Each kernel alone, through criterion."""
-    found = bench_ns(run)
+    """Each kernel alone, through criterion. The Hopper GEMM has its own step."""
+    # The all-reduce needs two GPUs.
+    yield from bench_table(
+        replace(run, gpus=2) if run.rehearsal else run, "^([tb]?f[0-9]+|all_reduce)/"
+    )
+
+
+def bench_table(run: Run, pattern: str) -> Iterator[str]:
+    found = bench_ns(run, pattern)
     if run.rehearsal:
         yield f"{len(found)} benches ran once each, at small sizes."
     else:

@@ -102,6 +102,24 @@ fn by_default_a_fatbin_serves_every_architecture() {
 }
 
 #[test]
+fn a_file_for_hopper_is_built_for_sm_90a_alone_and_only_with_90() {
+    let package = Package::new();
+    fs::remove_file(package.path("cuda/one.cu")).unwrap();
+    fs::rename(package.path("cuda/two.cu"), package.path("cuda/two_hopper.cu")).unwrap();
+    let table = || fs::read_to_string(package.path("out/images.rs")).unwrap();
+    assert!(package.compiled(&mut package.script("80,89")).is_empty());
+    assert_eq!(package.compiled(&mut package.script("80,90a")), ["two_hopper.cu"]);
+    assert!(table().contains(r#"&[(90, &["two"]),]"#) && table().contains("&[80];"), "{}", table());
+    let fatbin = package.path("out/two_hopper.fatbin");
+    let held = succeeds(Command::new("cuobjdump").arg("--list-elf").arg(fatbin));
+    assert!(held.lines().count() == 1 && held.contains("sm_90a"), "{held}");
+    for list in ["90", "90a"] {
+        assert!(package.compiled(&mut package.script(list)).is_empty());
+        assert!(table().contains("\"two\"") && table().contains("&[90];"), "{}", table());
+    }
+}
+
+#[test]
 fn mistakes_are_named_with_their_cure() {
     let package = Package::new();
     fails(&mut package.script("80,70"), &["GRADWIRE_CUDA_ARCHS", "\"70\"", "[75, 80,"]);

@@ -61,7 +61,7 @@ def test_bench_times_the_kernels_of_its_type(dtype: str, tmp_path) -> None:
     summary = run.summary
     assert (summary["device"], summary["dtype"]) == ("cuda", dtype)
     assert summary["gflops"] * summary["median_ms"] * 1e6 == pytest.approx(2 * 64 * 128 * 256)
-    assert f"gemm_{dtype}_kk" in launched(tmp_path)
+    assert f"gemm_{dtype}_kk_small" in launched(tmp_path)
 
 
 def test_bench_says_how_much_memory_it_lacks() -> None:

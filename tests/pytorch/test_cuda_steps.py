@@ -14,7 +14,7 @@ from plans import MODELS, planned
 
 pytestmark = pytest.mark.cuda
 
-PIPELINED = re.compile(r"conv_(forward|dgrad|wgrad)_(f32|tf32|bf16)_(wide|narrow)")
+PIPELINED = re.compile(r"conv_(forward|dgrad|wgrad)_(f32|tf32|bf16)_(wide|narrow|small)")
 
 
 def assert_no_stall(calls: list[Event]) -> None:

@@ -65,10 +65,10 @@ def test_a_missing_sanitizer_fails_its_step_and_the_next_still_runs(machine: Mac
 @pytest.mark.parametrize(
     ("script", "status"),
     [
-        ("shift 4; \"$@\"; echo '========= ERROR SUMMARY: 0 errors'", 0),
-        ("shift 4; \"$@\"; echo '========= RACECHECK SUMMARY: 0 hazards displayed'", 0),
-        ("shift 4; \"$@\"; echo '========= RACECHECK SUMMARY: 2 hazards displayed'", 1),
-        ("shift 4; \"$@\"; echo '========= ERROR SUMMARY: 0 errors'; exit 1", 1),
+        ("shift 6; \"$@\"; echo '========= ERROR SUMMARY: 0 errors'", 0),
+        ("shift 6; \"$@\"; echo '========= RACECHECK SUMMARY: 0 hazards displayed'", 0),
+        ("shift 6; \"$@\"; echo '========= RACECHECK SUMMARY: 2 hazards displayed'", 1),
+        ("shift 6; \"$@\"; echo '========= ERROR SUMMARY: 0 errors'; exit 1", 1),
         ("echo '========= ERROR SUMMARY: 0 errors'", 1),
     ],
 )
@@ -154,3 +154,25 @@ def test_a_signal_also_ends_the_steps_command(machine: Machine, name: str, statu
     machine.put("benches", script)
     machine.check("benches", status=status)
     assert not Path("/proc", pid.read_text().strip()).exists()
+
+
+def test_the_hopper_gemm_passes_only_if_it_was_tried(machine: Machine) -> None:
+    assert "doctor did not try the kernel" in machine.check("hopper", status=1)
+    machine.put("gradwire", SAYS_DOCTOR.replace("9.0", "8.0"))
+    report = machine.check("hopper", "hopper-speed", status=0)
+    assert report.count("| does not apply |") == 2
+
+
+def test_the_hopper_gemm_is_timed_off_and_on_even_with_no_peer(machine: Machine) -> None:
+    timed = 'echo "{\\"event\\":\\"summary\\",\\"median_ms\\":$((3 - GRADWIRE_HOPPER))}"'
+    machine.put("gradwire", f"{SAYS_DOCTOR}\n{timed}")
+    assert "| 4096,4096,4096 | 3 | 2 |" in machine.check("hopper-speed", status=1)
+
+
+@pytest.mark.parametrize(("loss", "status"), [("1", 0), ("$GRADWIRE_GRAPHS", 1)])
+def test_graphs_must_not_change_a_loss(machine: Machine, loss: str, status: int) -> None:
+    step = f'echo "{{\\"event\\":\\"step\\",\\"loss\\":{loss},\\"ms\\":$((3 - GRADWIRE_GRAPHS))}}";'
+    model = "if [ $1 = model ]; then echo 'input = [1]'; exit; fi"
+    machine.put("gradwire", f"{model}\n{step * 3}\n{SAYS_DOCTOR}")
+    words = "the losses differ" if status else "| resnet34, batch 32 | 3 | 2 | 1.50× |"
+    assert words in machine.check("graphs", status=status)

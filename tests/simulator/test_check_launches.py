@@ -10,6 +10,7 @@ import pytest
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "check-launches"
 GEMM, ELEMENTS = "gemm_bf16_kn", "conv_forward_elements"
+HOPPER = "gemm_hopper_bf16_kk_wide"
 Record = dict[str, Any]
 
 
@@ -43,11 +44,18 @@ def shipped(kernel: str, ptx: int = 80) -> Record:
     return {"event": "module", "kernels": {str(ptx): [kernel]}}
 
 
-def check(folder: Path, *records: Record) -> subprocess.CompletedProcess[str]:
+def hopper_run(*, wgmma: int = 8, **shape: Any) -> Record:
+    record = run(HOPPER, 90, **{"trips": 7, **shape})
+    return record | {"totals": record["main_loop"]["totals"] | {"wgmma": wgmma, "box_copies": 4}}
+
+
+def check(
+    folder: Path, *records: Record, flag: str = "--table"
+) -> subprocess.CompletedProcess[str]:
     """Each record goes in a file of its own, as if from another process."""
     for number, record in enumerate(records):
         (folder / f"{number}.jsonl").write_text(json.dumps(record) + "\n")
-    command = [sys.executable, str(SCRIPT), "--table", str(folder)]
+    command = [sys.executable, str(SCRIPT), flag, str(folder)]
     return subprocess.run(command, capture_output=True, text=True)
 
 
@@ -86,6 +94,11 @@ def test_good_reports_pass(tmp_path: Path) -> None:
         ([run(loads=160)], "too few rows"),
         ([run(trips=4)], "no block ran over 4 K tiles"),
         ([run(trips=2), run(trips=16, barriers=0)], "no block ran over 2 K tiles"),
+        ([run(), shipped(HOPPER, 90)], f"{HOPPER} (compute_90): it never ran"),
+        ([run(), shipped(HOPPER, 90), hopper_run(store_conflicts=2)], "2 bank conflicts"),
+        ([run(), shipped(HOPPER, 90), hopper_run(wgmma=0)], "both wgmma and"),
+        ([run(), shipped(HOPPER, 90), hopper_run(trips=6)], "over 6 K tiles"),
+        ([run(), shipped(HOPPER, 90), hopper_run(extra_sectors=1)], "the fewest sectors"),
         ([run(mma=0)], "does not use tensor cores"),
         ([run(async_copies=0)], "does not use cp.async"),
         ([{**run(), "main_loop": None}], "no run had a main loop"),
@@ -113,3 +126,10 @@ def test_no_evidence_fails(
     result = check(tmp_path, *records)
     assert result.returncode == status
     assert message in result.stderr
+
+
+def test_the_hopper_gemm_can_be_required(tmp_path: Path) -> None:
+    records = [shipped(GEMM), run()]
+    assert "no process loaded the Hopper" in check(tmp_path, *records, flag="--hopper").stderr
+    result = check(tmp_path, *records, shipped(HOPPER, 90), hopper_run(), flag="--hopper")
+    assert (result.returncode, result.stderr) == (0, "")

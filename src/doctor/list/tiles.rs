@@ -51,7 +51,7 @@ fn for_hopper() -> Vec<Case> {
     for size in [TileSize::Large, TileSize::Small] {
         let mut add = |case: Case| cases.push(case.with_tiles(size));
         for (order, a, b) in ORDERS {
-            let of = Gemm::builder(136, 264, 456).transpose_a(a).transpose_b(b);
+            let of = Gemm::builder(144, 272, 464).transpose_a(a).transpose_b(b);
             add(product(&format!("round the ring, {order}"), of.alpha(0.5)));
         }
         // Any such GPU has fewer multiprocessors than this.

@@ -19,6 +19,9 @@ use crate::Result;
 const LEAST_LAUNCHES: usize = 3;
 /// Room for a few dozen different steps of a large network. Later ones are launched as they come.
 const MOST_NODES: usize = 1 << 15;
+/// A path with more events than this times each layer, which few steps do. It may not take the second
+/// half of that room.
+const FEW_EVENTS: usize = 16;
 
 struct Node {
     operation: Operation,
@@ -78,7 +81,10 @@ impl Replay {
         let next = last.map_or(&self.first, |last| &self.nodes[last].next);
         match next.iter().find(|&&node| is_same(&self.nodes[node].operation)) {
             Some(&known) => self.path.push(known),
-            None if new == MOST_NODES => return false,
+            None if !self.has_room() => {
+                self.is_holding = false;
+                return false;
+            }
             None => {
                 self.nodes.push(Node { operation: make(), next: Vec::new(), graph: None });
                 last.map_or(&mut self.first, |last| &mut self.nodes[last].next).push(new);
@@ -86,6 +92,12 @@ impl Replay {
             }
         }
         true
+    }
+
+    fn has_room(&self) -> bool {
+        let events = self.path.iter().filter(|&&at| !self.nodes[at].operation.is_launch());
+        let len = self.nodes.len();
+        len < MOST_NODES / 2 || len < MOST_NODES && events.count() <= FEW_EVENTS
     }
 
     /// Queues all that is held.
