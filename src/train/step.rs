@@ -22,8 +22,8 @@ pub(super) struct Trainer<'a, B: Exchange> {
 }
 
 impl<B: Exchange> Trainer<'_, B> {
-    /// Queues one step. It neither allocates nor waits for the device. A rank whose share is empty
-    /// does all the same, over no rows.
+    /// Queues one step. It does not wait for the device, and allocates only to capture a graph that
+    /// it has not met. A rank whose share is empty does all the same, over no rows.
     pub fn step(&mut self, rank: &mut Rank<'_, B>, step: u64, lr: f64) -> Result<Lap> {
         let Self { network, learner, scorer, loader, parts, .. } = self;
         rank.timeline.begin_step(&mut rank.backend)?;

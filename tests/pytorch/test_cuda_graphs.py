@@ -1,4 +1,4 @@
-"""A step that is replayed as graphs does just what its launches do, in fewer calls to the driver."""
+"""A step that is replayed as graphs does just what its launches do, in fewer driver calls."""
 
 import tempfile
 from collections import Counter

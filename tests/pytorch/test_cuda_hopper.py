@@ -1,5 +1,5 @@
-"""Who gets the GEMM for compute capability 9.0, and what `doctor` makes of its failing. Its cases are
-run by `tests/cases.rs`."""
+"""Who gets the GEMM for compute capability 9.0, and what `doctor` makes of its failing. Its
+cases are run by `tests/cases.rs`."""
 
 from pathlib import Path
 

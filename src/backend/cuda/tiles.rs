@@ -14,8 +14,9 @@ use super::tensor::Format;
 const BYTES_PER_CYCLE: f64 = 32.0;
 /// Starting `split_sum`, and waiting for its loads: a little over two microseconds.
 const SPLIT_CYCLES: f64 = 4000.0;
-/// How much longer a block takes when no other is there to multiply while it waits.
-const ALONE: f64 = 1.25;
+/// How much longer a block takes on its own. Each scheduler then has one warp, and nothing to run
+/// while that waits for a barrier or its fragments.
+const ALONE: f64 = 1.5;
 
 /// How tiles are chosen. A check fixes them, so that small shapes reach every kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

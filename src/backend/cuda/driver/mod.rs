@@ -20,6 +20,8 @@ mod replay;
 mod status;
 mod stream;
 mod tensor_map;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod view;
 
