@@ -50,14 +50,8 @@ pub fn cases() -> Vec<Case> {
         ]);
     }
     cases.extend([
-        conv("tiles, narrow", same([2, 48, 9, 11], 48)),
-        conv("tiles, wide", of([1, 80, 13, 15], 80, [2, 2]).padding([0, 1])),
-        conv("tiles, wide, stride 2", same([1, 72, 13, 12], 72).stride([2, 2])),
-        conv("tiles of input channels", of([1, 200, 5, 6], 136, [1, 2])),
-        conv("tiles of output channels", of([1, 136, 5, 6], 200, [2, 1])),
         conv("tiles of pixels", of([3, 8, 20, 21], 8, [2, 1])),
         conv("tiles of odd channels", same([1, 67, 9, 8], 69)),
-        conv("split groups", same([1, 128, 3, 3], 128).groups(2)).exact(),
         conv("split phases", of([1, 8, 7, 5], 264, [5, 4]).stride([4, 3]).padding([1, 1])).exact(),
         conv("a first layer", same([2, 3, 19, 18], 64)),
         conv("a first layer, stride 2", of([1, 3, 20, 21], 72, [5, 5]).stride([2, 2])),

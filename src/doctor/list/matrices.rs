@@ -19,8 +19,6 @@ pub fn gemm() -> Vec<Case> {
         let of = |m, n, k| Gemm::builder(m, n, k).transpose_a(a).transpose_b(b);
         let one = |name: &str, builder| product(&format!("{name}, {order}"), builder);
         cases.extend([
-            one("tiles", of(144, 80, 208)),
-            one("tiles across", of(24, 264, 168).alpha(-0.7).beta(1.3)),
             one("tiles down", of(1160, 136, 8)),
             one("tiles of odd sizes", of(131, 67, 77)),
             // Rows are aligned, but end within a 16-byte access.

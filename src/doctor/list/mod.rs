@@ -79,15 +79,14 @@ impl Case {
         Self { needs_hopper: true, ..self.of_matrices() }
     }
 
+    /// Tiles mean nothing to the CPU, which runs only one of a pair.
     fn with_tiles(self, size: TileSize) -> Self {
-        let word = match size {
-            TileSize::Large => "large",
-            TileSize::Small => "small",
-        };
-        Self {
-            name: format!("{}, in {word} tiles", self.name),
-            tiles: Some(size),
-            ..self.gpu_only()
+        let case = Self { tiles: Some(size), ..self };
+        match size {
+            TileSize::Large => {
+                Self { name: format!("{}, in large tiles", case.name), ..case.gpu_only() }
+            }
+            TileSize::Small => case,
         }
     }
 

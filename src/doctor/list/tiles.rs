@@ -26,8 +26,8 @@ fn matrices() -> Vec<Case> {
         cases.push(product(&format!("tiles across, {order}"), across));
     }
     cases.extend([
-        product("split batch", Gemm::builder(16, 24, 2056).batch(2)).exact(),
-        layer("tiles, leaky", [40, 72, 264], Some(LeakyRelu(0.2)), Wanted::ALL),
+        product("split tiles", Gemm::builder(16, 24, 1032).batch(2)).exact(),
+        layer("tiles across, leaky", [40, 72, 264], Some(LeakyRelu(0.2)), Wanted::ALL),
     ]);
     cases
 }
