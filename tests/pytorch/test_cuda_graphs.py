@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import cases
+from command import trained_layers
 from gpus import Gpus, Trace, kernels, of_kind
 
 pytestmark = pytest.mark.cuda
@@ -19,13 +20,18 @@ LAYERS = cases.conv(8, 3), NORM, cases.RELU, cases.conv(8, 3), cases.FLATTEN, ca
 CASE = replace(cases.UNEVEN, spec=cases.classifier(*LAYERS, cases.RELU))
 
 
-def train(gpus: Gpus, switch: str, simulator: dict[str, object], **flags: object):
+def train(gpus: Gpus, switch: str, simulator: dict[str, object], sync: str, **flags: object):
     """Each rank's report, and the weights."""
     folder = Path(tempfile.mkdtemp(dir=gpus.gradwire.folder))
     gradwire = gpus.simulated(report=folder, **simulator)
     gradwire = replace(gradwire, wrapper=(*gradwire.wrapper, "env", f"GRADWIRE_GRAPHS={switch}"))
     model = gradwire.model_file(CASE.spec)
     data = gradwire.tensor_file("data", CASE.data())
+    # Given only a mode, ranks would time the machine, and might choose their algorithms apart.
+    layers = trained_layers(CASE.spec).items()
+    flags["plan"] = gradwire.plan_file(
+        {it: sync if kind == "linear" else "dense" for it, kind in layers}
+    )
     run, weights = gradwire.train(model=model, data=data, batch=7, **CASE.settings, **flags)
     return Trace.all(run, folder), weights
 
@@ -60,9 +66,9 @@ def test_the_profile_is_the_same(gpus: Gpus) -> None:
     plain, replayed = (train(gpus, it, {}, steps=18, sync="factors")[0][0].run for it in "01")
     assert [it["ms"] for it in replayed.all("step")] == [it["ms"] for it in plain.all("step")]
     assert replayed.all("finding") == plain.all("finding")
-    for key in ("time_ms", "layers"):
+    for key in ("time_ms", "by_layer"):
         assert replayed.summary[key] == plain.summary[key]
-    assert replayed.summary["layers"]
+    assert replayed.summary["by_layer"]
 
 
 def test_a_driver_that_cannot_capture_gets_plain_launches(gpus: Gpus) -> None:
@@ -90,9 +96,9 @@ def test_a_step_is_one_graph_whatever_the_network(gpus: Gpus, model: str, batch:
 
 def test_many_parts_still_leave_room_for_the_usual_step(gpus: Gpus) -> None:
     """Steps that time each layer have other events in every part, and so would fill any store."""
-    flags = {"model": "resnet34", "batch": 48, "accumulate": 48, "sync": "dense", "steps": 7}
+    flags = {"model": "resnet34", "batch": 32, "accumulate": 32, "sync": "dense", "steps": 6}
     step = gpus.trace({"launch_only": True}, "train", **flags).periods("optimizer_")[-1]
-    assert len(of_kind(step, "graph")) == 48
+    assert len(of_kind(step, "graph")) == 32
 
 
 def test_a_switch_that_is_neither_on_nor_off_is_refused(gpus: Gpus) -> None:

@@ -6,8 +6,8 @@ from gpus import Gpus, of_kind
 
 pytestmark = pytest.mark.cuda
 
-# Sizes are powers of two, so many layers can come no closer.
-FULL = 128
+# Blocks come in multiples of a layer's tiles, so few can have just 132.
+FULL = 0.95 * 132
 
 
 def products(gpus: Gpus, **flags: object) -> list[tuple[str, int]]:

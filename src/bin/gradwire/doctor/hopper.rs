@@ -155,5 +155,6 @@ fn follow(mut child: Child, patience: Duration) -> io::Result<Tried> {
         tried.worst = tried.worst.max(line["share"].as_f64().unwrap_or_default());
     };
     tried.failures.extend(ending.map(|ending| format!("{last}: {ending}")));
+    tried.cases = tried.cases.max(tried.failures.len());
     Ok(tried)
 }
