@@ -16,7 +16,7 @@ const BYTES_PER_CYCLE: f64 = 32.0;
 const SPLIT_CYCLES: f64 = 4000.0;
 /// How much longer a block takes on its own. Each scheduler then has one warp, and nothing to run
 /// while that waits for a barrier or its fragments.
-const ALONE: f64 = 1.3;
+const ALONE: f64 = 1.5;
 
 /// How tiles are chosen. A check fixes them, so that small shapes reach every kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
