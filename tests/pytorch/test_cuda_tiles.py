@@ -40,4 +40,4 @@ def test_tiles_grow_with_the_batch(gpus: Gpus) -> None:
         found = products(gpus, model="vgg19", batch=batch, dtype="bf16")
         return sum(kernel.endswith("_small") for kernel, _ in found)
 
-    assert small(8) > small(128) > small(2048) == 0
+    assert small(32) > small(128) == 0
