@@ -22,8 +22,8 @@ pub(super) struct Trainer<'a, B: Exchange> {
 }
 
 impl<B: Exchange> Trainer<'_, B> {
-    /// Queues one step. It neither allocates nor waits for the device. A rank whose share is empty
-    /// does all the same, over no rows.
+    /// Queues one step. It does not wait for the device, and allocates only to capture a graph that
+    /// it has not met. A rank whose share is empty does all the same, over no rows.
     pub fn step(&mut self, rank: &mut Rank<'_, B>, step: u64, lr: f64) -> Result<Lap> {
         let Self { network, learner, scorer, loader, parts, .. } = self;
         rank.timeline.begin_step(&mut rank.backend)?;
@@ -35,11 +35,13 @@ impl<B: Exchange> Trainer<'_, B> {
         for part in 0..*parts {
             samples = rank.timed(Phase::Data, |backend| load(backend, loader, network, scorer))?;
             own_samples += network.rows();
+            rank.backend.set_recurring(true)?;
             network.forward(rank, Mode::Training)?;
             rank.timed(Phase::Compute, |backend| {
                 scorer.add(backend, network, samples, Some(learner.output_gradient(network)))
             })?;
             learner.backward(rank, network, Part { first: part == 0, last: part + 1 == *parts })?;
+            rank.backend.set_recurring(false)?;
         }
         scorer.combine(rank)?;
         rank.timeline.end_step(&mut rank.backend)?;
