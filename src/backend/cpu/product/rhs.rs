@@ -12,7 +12,7 @@ use super::super::isa::{Isa, Kernel};
 use super::super::pool::blocks;
 use super::super::source::Source;
 use super::super::transpose::{COPY_AHEAD, Pairing, Transpose, copy_rows, zero_rows};
-use super::super::vector::Vector;
+use super::super::vector::{MAX_LANES, Vector};
 use super::tile::depths_per_lane;
 use crate::backend::window::{Position, Window};
 use crate::tensor::Float;
@@ -202,10 +202,18 @@ impl<W: Float, T: Float, const PAIRS: bool> PackRhs<'_, W, T, PAIRS> {
     #[inline(always)]
     unsafe fn gather<V: Vector>(&self, window: &Window) {
         let (width, stride) = (width::<V>(), window.across.step * window.pixel_stride);
+        // A first layer's taps are each a sliver of a vector, and partial stores are slow.
+        let joined =
+            window.joined().filter(|(_, clear)| window.channels < MAX_LANES && !clear.is_empty());
         let mut at = Position::at(self.depths.start, window.grid());
         let mut depth = self.depths.start;
         while depth < self.depths.end {
-            let count = (window.across.positions - at.x).min(self.depths.end - depth);
+            let (window, stop) = match &joined {
+                Some((_, clear)) if at.x < clear.start => (window, clear.start),
+                Some((joined, clear)) if at.x < clear.end => (joined, clear.end),
+                _ => (window, window.across.positions),
+            };
+            let count = (stop - at.x).min(self.depths.end - depth);
             for panel in blocks(self.columns.clone(), width) {
                 for run in window.runs(panel) {
                     let inside = if window.down.holds(at.y, run.tap[0]) {
