@@ -49,6 +49,12 @@ def test_doctor_tries_it_last_and_alone(tmp_path: Path) -> None:
     assert reports == [False, True]
 
 
+def test_doctor_leaves_it_out_once_it_is_turned_off(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("GRADWIRE_HOPPER", "0")
+    assert not simulate(f"{HOPPER} --failing gemm_hopper", DOCTOR).all("hopper")
+    assert simulate(HOPPER, DOCTOR.replace("worked", "hopper/worked")).all("hopper")
+
+
 @pytest.mark.parametrize(
     ("trouble", "status", "words"),
     [("failing", 1, "LAUNCH_FAILED"), ("hanging", 0, "had not ended after 5s")],

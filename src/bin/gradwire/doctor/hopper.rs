@@ -75,10 +75,15 @@ pub(super) fn serve(args: &Doctor, ordinal: usize, threads: usize, output: Outpu
 }
 
 impl Visit<'_> {
-    /// A failure counts only if the kernel is turned on here, or `--only` names it.
+    /// A failure counts only if the kernel is turned on here, or `--only` names it. Where it is
+    /// turned off, only that tries it.
     pub(super) fn try_hopper(&mut self, ordinal: usize) -> Result<()> {
         let is_named = start(self.args).1;
-        let counts = is_named || env::var_os("GRADWIRE_HOPPER").is_some_and(|value| value == "1");
+        let is_set_to = |value| env::var_os("GRADWIRE_HOPPER").is_some_and(|it| it == value);
+        if !is_named && is_set_to("0") {
+            return Ok(());
+        }
+        let counts = is_named || is_set_to("1");
         let device = Device::Cuda(ordinal).to_string();
         let patience = self.args.group.timeout.unwrap_or(PATIENCE);
         let tried = self.spawn(ordinal).and_then(|child| follow(child, patience));
