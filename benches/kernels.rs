@@ -12,6 +12,7 @@ use gradwire::ops::{
     Activation, Adam, BatchNorm, Conv2d, Factors, Gemm, Gradients, Linear, LinearUpdate, Loss,
     Normalized, Objective, Optimizer, Parameters, Saved, Sgd, Targets, Trainable,
 };
+use gradwire::tensor::bf16;
 use gradwire::{Cpu, Result};
 
 /// Values between 0 and 1.
@@ -38,26 +39,28 @@ fn gemm(criterion: &mut Criterion) {
         time(&mut group, &format!("{m}x{n}x{k}"), 2 * m * n * k, |cpu| {
             cpu.gemm(&op, &a, &b, &mut c)
         });
+        let [a, b, mut c] = [a, b, c].map(|it| Vec::from_iter(it.into_iter().map(bf16::from_f32)));
+        time(&mut group, &format!("bf16/{m}x{n}x{k}"), 2 * m * n * k, |cpu| {
+            cpu.gemm_bf16(&op, &a, &b, &mut c)
+        });
     }
 }
 
 fn conv(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("conv");
     for [ins, side, outs, stride, groups] in shapes::CONVS {
         let op = Conv2d::builder([1, ins, side, side], outs, [3, 3]).padding([1, 1]);
         let op = op.stride([stride; 2]).groups(groups).build().unwrap();
         let [x, weight, dy] = [op.input_len(), op.weight_len(), op.output_len()].map(values);
         let (mut dx, mut dw, mut y) = (x.clone(), weight.clone(), dy.clone());
-        let name =
-            |pass| format!("{pass}/{ins}x{side}x{side}_to_{outs}_stride_{stride}_groups_{groups}");
+        let name = format!("{ins}x{side}x{side}_to_{outs}_stride_{stride}_groups_{groups}");
         let flops = op.flops() as usize;
-        time(&mut group, &name("forward"), flops, |cpu| {
+        time(&mut criterion.benchmark_group("conv_forward"), &name, flops, |cpu| {
             cpu.conv2d_forward(&op, &x, Parameters::new(&weight), &mut y)
         });
-        time(&mut group, &name("dgrad"), flops, |cpu| {
+        time(&mut criterion.benchmark_group("conv_dgrad"), &name, flops, |cpu| {
             cpu.conv2d_input_gradient(&op, &dy, &weight, &mut dx)
         });
-        time(&mut group, &name("wgrad"), flops, |cpu| {
+        time(&mut criterion.benchmark_group("conv_wgrad"), &name, flops, |cpu| {
             cpu.conv2d_weight_gradient(&op, &x, &dy, Gradients::new(&mut dw))
         });
     }

@@ -73,7 +73,8 @@ def gemm(args: argparse.Namespace) -> Job:
     jobs: list[Job] = [lambda: torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")]
     if args.dtype == "f32":
         jobs += [lambda: a @ b.T, lambda: a.numpy() @ b.numpy().T]
-    return min(jobs, key=lambda job: min(timeit.repeat(job, number=1, repeat=4)))
+    trials = 4 if m * n * k < 5e9 else 2
+    return min(jobs, key=lambda job: min(timeit.repeat(job, number=1, repeat=trials)))
 
 
 def all_reduce(args: argparse.Namespace) -> Job:

@@ -116,7 +116,8 @@ def notes(results: list[Result], peaks: Peaks) -> str:
     return paragraph(
         f"{machine()}. Rounds: {len(results[0].ours)}. Times are the median over the rounds of a "
         "run's median. Speed is the median of the rounds' ratios. The peaks on 1 and 2 threads "
-        f"were: {measured}."
+        f"were: {measured}. Convs count the operations of direct sums, so Winograd's method can "
+        "pass 100%."
     )
 
 

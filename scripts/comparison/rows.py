@@ -14,6 +14,8 @@ MODELS = {"discriminator": (1, 1.5, 1.2), "vgg19": (32, 1.5, 1.2), "resnet34": (
 TITLES = {"discriminator": "Discriminator", "vgg19": "VGG19", "resnet34": "ResNet-34"}
 # With fewer operations than this for each byte, memory bounds a product.
 LEAST_INTENSITY = 8
+# Of a long kernel, as in `gradwire bench`.
+FEWEST_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Row:
 
 def peer_runs(flops: float) -> Command:
     """About half a second's worth, so that a short job is as warm on one side as on the other."""
-    steps = min(max(int(5e10 / flops), TIMED_STEPS), 500)
+    steps = min(max(int(5e10 / flops), FEWEST_RUNS), 500)
     return ["--steps", steps, "--warmup", max(steps // 4, 2)]
 
 
@@ -66,7 +68,8 @@ def convs(model: str, threads: int) -> Row:
     job: Command = ["conv", "--model", ModelFile(model), "--batch", MODELS[model][0]]
     job = [*job, "--threads", threads]
     name, work = f"conv-{threads}-{model}", f"{TITLES[model]}'s convs, f32"
-    return Row(name, work, threads, "PyTorch", 1.3, ["bench", *job], job, Bound("f32", threads))
+    theirs = [*job, "--steps", FEWEST_RUNS, "--warmup", 2]
+    return Row(name, work, threads, "PyTorch", 1.3, ["bench", *job], theirs, Bound("f32", threads))
 
 
 def training(model: str, dtype: str, ranks: int, threads: int) -> tuple[Command, Command]:

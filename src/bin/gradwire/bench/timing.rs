@@ -6,7 +6,7 @@ use gradwire::Result;
 use gradwire::comm::Communicator;
 
 /// The limits on the number of runs that fill a time.
-const FEWEST: u64 = 9;
+const FEWEST: u64 = 3;
 pub const MOST: u64 = 10_001;
 
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl Effort {
         match self {
             Self::Runs(runs) => times = round(comm, runs as usize)?,
             Self::Time(time) => {
-                for (budget, least) in [(time / 5, 2), (time, FEWEST)] {
+                for (budget, least) in [(time / 5, 1), (time, FEWEST)] {
                     let fit = budget.div_duration_f64(start.elapsed()) * times.len() as f64;
                     let mut runs = [(fit as u64).clamp(least, MOST)];
                     comm.broadcast(&mut runs, 0)?;
