@@ -235,6 +235,9 @@ typedef int32_t gw_layout;
 
 /**
  * A convolution, as PyTorch defines it. Pairs are `[height, width]`. `gw_conv2d_init` makes one.
+ *
+ * On the CPU, a 3x3 layer of stride 1 in f32 may take Winograd's method, whose bound is 1e-4 in
+ * relative L2. The environment variable `GRADWIRE_WINOGRAD=0` turns that off.
  */
 typedef struct gw_conv2d_desc {
     /**

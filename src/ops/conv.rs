@@ -22,6 +22,9 @@ pub enum Layout {
 
 /// A checked convolution. Pairs are `[height, width]`.
 ///
+/// On the CPU, a 3×3 layer of stride 1 in `f32` may take [Winograd's
+/// method](crate::Cpu::uses_winograd), whose bound is 1e-4 in relative L2.
+///
 /// ```
 /// use gradwire::ops::Conv2d;
 ///

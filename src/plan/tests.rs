@@ -228,3 +228,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn winograd_s_method_shortens_only_the_convs_that_take_it() {
+    let direct = machine(10.0);
+    let fast = Figures { has_winograd: true, ..direct.clone() };
+    let share = |stride| {
+        let op = Conv2d::builder([1, 256, 16, 16], 256, [3, 3]).padding([1, 1]);
+        let op = op.stride([stride; 2]).build().unwrap();
+        let seconds = |it: &Figures| it.conv(figures::Kernel::Forward, &op, 32.0);
+        seconds(&fast) / seconds(&direct)
+    };
+    // It has a quarter of the multiplications, and transforms besides.
+    assert!((0.25..0.5).contains(&share(1)), "{}", share(1));
+    assert_eq!(share(2), 1.0);
+}

@@ -209,3 +209,26 @@ fn the_environment_caps_the_kernels() {
     assert_eq!(super::events(&run("portable"))[0]["kernels"], "portable");
     assert_eq!(run("sse9").status.code(), Some(2));
 }
+
+#[test]
+fn the_environment_turns_winograd_and_amx_off() {
+    let place = Place::new();
+    let conv = r#"{ type = "conv2d", out_channels = 64, kernel_size = 3, padding = 1 }"#;
+    place.put("conv.toml", format!("input = [64, 8, 8]\nloss = 'mse'\nlayer = [{conv}]"));
+    let train = "train --model conv.toml --device cpu --batch 8 --steps 1 --save saved.safetensors";
+    let weights = |switch: &str| {
+        let output = place.command(train).env("GRADWIRE_WINOGRAD", switch).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        place.get("saved.safetensors")
+    };
+    assert!(weights("") == weights("1") && weights("") != weights("0"));
+
+    let doctor = "doctor --device cpu --only worked --json";
+    let output = place.command(doctor).env("GRADWIRE_AMX", "0").output().unwrap();
+    assert_eq!(super::events(&output)[0]["amx"], false);
+    for variable in ["GRADWIRE_WINOGRAD", "GRADWIRE_AMX"] {
+        let output = place.command(train).env(variable, "off").output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(variable), "{output:?}");
+    }
+}

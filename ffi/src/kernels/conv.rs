@@ -17,6 +17,9 @@ pub const GW_LAYOUT_NHWC: gw_layout = 0;
 pub const GW_LAYOUT_NCHW: gw_layout = 1;
 
 /// A convolution, as PyTorch defines it. Pairs are `[height, width]`. `gw_conv2d_init` makes one.
+///
+/// On the CPU, a 3x3 layer of stride 1 in f32 may take Winograd's method, whose bound is 1e-4 in
+/// relative L2. The environment variable `GRADWIRE_WINOGRAD=0` turns that off.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct gw_conv2d_desc {

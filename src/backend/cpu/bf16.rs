@@ -19,7 +19,7 @@ impl Cpu<'_> {
         self.engine.isa.pairs::<bf16>()
     }
 
-    /// Whether most of them use Intel's AMX instead: all but thin ones and the fused update's.
+    /// Whether most of them use Intel's AMX instead: all but thin ones, and the fused update's dW.
     /// Setting the environment variable `GRADWIRE_AMX` to 0 turns that off.
     pub fn uses_amx(&self) -> bool {
         self.engine.isa.amx::<bf16>()

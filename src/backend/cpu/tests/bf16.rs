@@ -171,14 +171,15 @@ fn gemms_match_the_reference() {
 /// So many sums wait for the last block of depth that they are taken in two boxes.
 #[test]
 fn sums_that_overfill_the_scratch_are_those_of_f32() {
-    let ([m, n, k], mut dice) = ([600, 500, 2310], Dice::in_bf16(2));
+    let ([m, n, k], mut dice) = ([600, 448, 2310], Dice::in_bf16(2));
     let (a, b) = (linear::coarse(&mut dice, m * k), linear::coarse(&mut dice, k * n));
     let (op, mut wide) = (Gemm::builder(m, n, k).build().unwrap(), vec![0.0; m * n]);
     let (mut cpu, mut c) = (Cpu::new(1).unwrap(), Narrow::poisoned(m * n));
     cpu.engine.level_2_bytes = 2 << 20;
     cpu.gemm(&op, &a, &b, &mut wide).unwrap();
-    for amx in [false, true] {
-        cpu.engine.isa = cpu.engine.isa.with_amx(amx);
+    let native = cpu.engine.isa;
+    for isa in [native.with_amx(false), native, Isa::emulating_pairs().with_amx(true)] {
+        cpu.engine.isa = isa;
         c.fill(bf16::NAN);
         cpu.gemm_bf16(&op, &Narrow::of(&a), &Narrow::of(&b), &mut c).unwrap();
         assert!(*c == *Narrow::new(&wide, 0));
