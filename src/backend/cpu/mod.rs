@@ -154,6 +154,7 @@ impl Cpu<'_> {
         self.engine.winograd.form(op).is_some()
     }
 
+    #[cfg(feature = "train")]
     pub(crate) fn allows_winograd(&self) -> bool {
         self.engine.winograd != Policy::Never
     }
