@@ -17,8 +17,8 @@ PEERS = ROOT / "benches/peers"
 MODEL = ROOT / "models/discriminator.toml"
 
 # Both sides of a training row drop the same first steps, which fault their memory in.
-WARMUP_STEPS = 4
-TIMED_STEPS = 8
+WARMUP_STEPS = 2
+TIMED_STEPS = 5
 
 # These would hold a side to other kernels or block sizes than it picks for this processor.
 HANDICAPS = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "ONEDNN_MAX_CPU_ISA", "GRADWIRE_CPU"}

@@ -38,9 +38,11 @@ def test_a_kernel_runs_and_is_reported(tmp_path: Path) -> None:
     assert output(program(source, "--report", str(tmp_path / "new"))) == "0 42"
     [report] = (tmp_path / "new").iterdir()
     records = [json.loads(line) for line in report.read_text().splitlines()]
-    assert [record["event"] for record in records] == ["allocate", "launch", "copy", "run", "wait"]
+    events = [record["event"] for record in records]
+    assert events == ["allocate", "launch", "copy", "run", "wait", "calls"]
     assert records[3]["totals"]["global_stores"] == {"requests": 1, "cost": 1, "least": 1}
     assert records[4]["call"] == "cuMemcpyDtoH"
+    assert records[5]["counts"]["cuLaunchKernel"] == 1
 
 
 def test_launch_only_runs_nothing_but_checks_limits() -> None:
