@@ -11,6 +11,8 @@ from torch.utils.data import DataLoader, Dataset
 
 import gradwire
 import gradwire.torch as gw
+from gradwire import _abi
+from gradwire.torch._timeline import Timeline
 
 
 def only(profile, kind):
@@ -115,3 +117,20 @@ def test_mistakes_name_their_cure():
         gw.profile(model).__enter__()
     with pytest.raises(gradwire.Error, match=r"call profile.step\(\)"):
         profile.save("nowhere")
+
+
+@pytest.mark.parametrize(
+    ("lost", "times"), [(0, [10, 20, 60, 5]), (40, [10, 10, 30, 45]), (999, [10, 0, 0, 85])]
+)
+def test_time_that_an_exchange_took_from_computation_is_its_own(lost, times, monkeypatch):
+    clock = iter([0, 0, 0, 10, 30, 90, 95])
+    monkeypatch.setattr(Timeline, "_now", lambda _: next(clock))
+    timeline = Timeline(torch.device("cpu"), {})
+    timeline.start_step()
+    for phase in (_abi.PHASE_DATA, _abi.PHASE_COMPUTE, _abi.PHASE_COMPUTE):
+        timeline.switch(phase)
+    timeline.start_sending([], 4, lost)
+    timeline.end_step(0.0)
+    [step] = timeline.take_steps(waits=False)
+    assert [span.end - span.start for span in step.spans] == times
+    assert step.spans[-1].phase == _abi.PHASE_COMMUNICATION

@@ -15,6 +15,7 @@ from torch.optim import optimizer as optimizers
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from .. import _abi
+from ._contention import Contention
 from ._plan import dense_bytes
 from ._timeline import GAP, Timeline
 
@@ -46,6 +47,7 @@ class Probes:
         self._timeline, self._undo = timeline, undo
         # PyTorch's wrappers that will reduce in the next backward pass.
         self._reducing: dict[int, nn.parallel.DistributedDataParallel] = {}
+        self._contention = Contention()
 
     def watch(self, modules: list[nn.Module], *, are_compiled: bool) -> None:
         undo, watched = self._undo, set(map(id, modules))
@@ -123,6 +125,8 @@ class Probes:
             return original(tensors, *args, **kwargs)
         self._timeline.name_gaps(_abi.PHASE_COMPUTE)
         self._timeline.switch(_abi.PHASE_COMPUTE)
+        if self._reducing:
+            self._contention.restart()
         roots = [it for it in _find_tensors(tensors) if it.requires_grad]
         with ExitStack() as hooks:
             for root in roots[:1]:
@@ -141,9 +145,8 @@ class Probes:
         if ranks == 1:
             self._timeline.switch(_abi.PHASE_COMPUTE)
         else:
-            self._timeline.start_sending(
-                trained, dense_bytes(sum(p.nbytes for p in trained), ranks)
-            )
+            sent = dense_bytes(sum(p.nbytes for p in trained), ranks)
+            self._timeline.start_sending(trained, sent, self._contention.lost())
 
     def _replicate(self, original: Around, wrapper: Any, module: nn.Module, device_ids: Any) -> Any:
         size = sum(tensor.nbytes for tensor in [*module.parameters(), *module.buffers()])

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 import torch
@@ -78,11 +79,23 @@ class Timeline:
         if self._marks and not self._is_inside:
             self._marks.append(Mark(self._now(), phase, label))
 
-    def start_sending(self, parameters: Sequence[Tensor], sent: int) -> None:
-        """For a collective whose end is the next mark."""
-        if self._marks and not self._is_inside:
-            label = self._label(parameters)
-            self._marks.append(Mark(self._now(), _abi.PHASE_COMMUNICATION, label, sent))
+    def start_sending(self, parameters: Sequence[Tensor], sent: int, lost: int = 0) -> None:
+        """For a collective whose end is the next mark.
+
+        It has already taken `lost` nanoseconds from the CPU's computation before it, which gives
+        them up evenly.
+        """
+        if not self._marks or self._is_inside:
+            return
+        computing = list(takewhile(lambda it: it.phase == _abi.PHASE_COMPUTE, self._marks[::-1]))
+        sending = Mark(self._now(), _abi.PHASE_COMMUNICATION, self._label(parameters), sent)
+        self._marks.append(sending)
+        start, end = computing[-1].time if computing else None, sending.time
+        if lost and isinstance(start, int) and isinstance(end, int) and end > start:
+            kept = max(end - start - lost, 0)
+            for mark in [*computing, sending]:
+                assert isinstance(mark.time, int)
+                mark.time = start + (mark.time - start) * kept // (end - start)
 
     def name_gaps(self, phase: int) -> None:
         """Says what the gaps since the last computation were for."""
