@@ -31,6 +31,7 @@ mod error;
 pub mod ops;
 pub mod plan;
 mod random;
+mod switch;
 mod sys;
 pub mod tensor;
 

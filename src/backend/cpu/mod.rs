@@ -50,10 +50,10 @@ use self::pool::Pool;
 use self::vector::MAX_LANES;
 use self::winograd::Policy;
 pub(crate) use self::winograd::time_share as winograd_time_share;
-use crate::Result;
 use crate::error::ensure;
 use crate::ops::Conv2d;
 use crate::sys::memory::Pages;
+use crate::{Result, switch};
 
 /// Runs kernels on this processor.
 ///
@@ -105,8 +105,9 @@ impl Cpu<'static> {
 
     /// Uses the widest instruction set, up to `cap`, that the processor has.
     pub fn with_instruction_set(threads: usize, cap: InstructionSet) -> Result<Self> {
-        let mut cpu = Self::with_isa(threads, Isa::at_most(cap).with_amx(is_on("GRADWIRE_AMX")?))?;
-        cpu.set_winograd(is_on("GRADWIRE_WINOGRAD")?);
+        let isa = Isa::at_most(cap).with_amx(switch::is_on("GRADWIRE_AMX", true)?);
+        let mut cpu = Self::with_isa(threads, isa)?;
+        cpu.set_winograd(switch::is_on("GRADWIRE_WINOGRAD", true)?);
         Ok(cpu)
     }
 
@@ -207,14 +208,6 @@ impl Cpu<'_> {
         let (scratch, rest) = all[skip..].split_at_mut(scratch_len);
         Ok((&self.engine, scratch, &mut rest[..extra]))
     }
-}
-
-/// Reads an environment variable that can turn something off.
-fn is_on(variable: &str) -> Result<bool> {
-    let value = std::env::var_os(variable).unwrap_or_default();
-    let value = value.to_string_lossy();
-    ensure!(matches!(value.trim(), "" | "0" | "1"), "{variable} must be 0 or 1, not {value:?}");
-    Ok(value.trim() != "0")
 }
 
 impl fmt::Debug for Cpu<'_> {

@@ -4,10 +4,10 @@ use std::fmt;
 
 use super::call::Call;
 use super::tensor::Format;
-use super::{Buffer, Device, Stream, Tiles, split_sum, switches};
-use crate::Result;
+use super::{Buffer, Device, Stream, Tiles, split_sum};
 use crate::error::ensure;
 use crate::tensor::Float;
+use crate::{Result, switch};
 
 /// Runs kernels on one stream of a GPU.
 ///
@@ -55,7 +55,7 @@ impl Gpu {
 
     /// Runs on this stream, which may be [adopted](Stream::from_raw).
     pub fn with_stream(stream: Stream) -> Result<Self> {
-        let hopper = switches::hopper()? && stream.device().is_hopper();
+        let hopper = switch::is_on("GRADWIRE_HOPPER", false)? && stream.device().is_hopper();
         let mut gpu = Self::with_tiles(stream, Tiles::ByShape)?;
         gpu.set_hopper(hopper).map_err(|error| error.at("GRADWIRE_HOPPER"))?;
         Ok(gpu)

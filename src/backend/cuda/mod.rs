@@ -56,7 +56,6 @@ mod product;
 mod slices;
 mod split_sum;
 mod strips;
-mod switches;
 mod tensor;
 mod tiles;
 mod transpose;

@@ -8,8 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use self::ports::{DEPTH, Inlet, Outlet};
-use super::{optimizer, switches};
-use crate::Result;
+use super::optimizer;
 use crate::backend::{self, Backend, Description, Labels, Sink};
 use crate::cuda::{Buffer, Device, Event, Gpu, Stream, Targets, Update, View, ViewMut};
 use crate::ops::{
@@ -17,6 +16,7 @@ use crate::ops::{
     Saved, Slices, Trainable,
 };
 use crate::tensor::{Element, Float};
+use crate::{Result, switch};
 
 /// Why a slice cannot fail.
 const IN_BOUNDS: &str = "the trainer's ranges lie within the buffers that it made for them";
@@ -37,7 +37,8 @@ impl<F: Float> Cuda<F> {
         gpu.supports::<F>()?;
         gpu.set_tf32(tf32)?;
         let (exchange, upload) = (device.stream()?, device.stream()?);
-        Ok(Self { gpu, exchange, upload, graphs: switches::graphs()?, activations: PhantomData })
+        let graphs = switch::is_on("GRADWIRE_GRAPHS", true)?;
+        Ok(Self { gpu, exchange, upload, graphs, activations: PhantomData })
     }
 
     pub fn device(&self) -> &Device {

@@ -79,7 +79,7 @@ impl Visit<'_> {
     /// turned off, only that tries it.
     pub(super) fn try_hopper(&mut self, ordinal: usize) -> Result<()> {
         let is_named = start(self.args).1;
-        let is_set_to = |value| env::var_os("GRADWIRE_HOPPER").is_some_and(|it| it == value);
+        let is_set_to = |value| env::var("GRADWIRE_HOPPER").is_ok_and(|it| it.trim() == value);
         if !is_named && is_set_to("0") {
             return Ok(());
         }
