@@ -137,15 +137,20 @@ impl Window {
         pixel * self.pixel_stride as isize
     }
 
+    /// Whether neighbouring taps across lie end to end in the image, with all their channels.
+    #[inline(always)]
+    pub fn taps_adjoin(&self) -> bool {
+        self.across.tap_step == 1 && self.channels == self.pixel_stride
+    }
+
     /// The same matrix with each row of taps as one, and the positions across at which that holds.
-    /// Only taps that lie end to end in the image can be joined.
     pub fn joined(&self) -> Option<(Self, Range<usize>)> {
-        let Self { across, channels, pixel_stride, .. } = *self;
+        let Self { across, channels, .. } = *self;
         let last = across.taps.checked_sub(1)?;
         let clear = across.positions_inside(0).start..across.positions_inside(last).end;
         let joined =
             Self { across: Axis { taps: 1, ..across }, channels: across.taps * channels, ..*self };
-        (across.tap_step == 1 && channels == pixel_stride).then_some((joined, clear))
+        self.taps_adjoin().then_some((joined, clear))
     }
 
     /// Cuts a range of columns wherever the tap changes.

@@ -69,9 +69,7 @@ impl Bands {
     unsafe fn gather<V: Vector>(&self, window: &Window, at: Position, row: &Row<true>) -> usize {
         let (depths, channels) = (&self.depths, window.channels);
         let (down, across) = (window.down.taps_inside(at.y), window.across.taps_inside(at.x));
-        // Neighbouring taps of all channels lie together, and are copied as one.
-        let are_joined = window.across.tap_step == 1 && channels == window.pixel_stride;
-        let joined = if are_joined { across.len() } else { 1 };
+        let joined = if window.taps_adjoin() { across.len() } else { 1 };
         let ahead = SIDE * window.across.step * window.pixel_stride;
         let mut reached = 0;
         for y in down {
