@@ -225,6 +225,15 @@ fn messages_longer_than_all_staging_memory_are_exact() {
     }
 }
 
+/// On AMD's processors, these are written past the cache.
+#[test]
+fn two_ranks_are_exact_in_buffers_too_large_for_the_cache() {
+    on_threads(2, &config(Algorithm::Auto), |mut comm| {
+        check_all_reduce::<u8>(&mut comm, Memory::Shared, 17_000_003);
+        check_the_rest::<f32>(&mut comm, Memory::Shared, 4_250_003);
+    });
+}
+
 #[test]
 fn the_largest_group_is_exact() {
     for algorithm in ALGORITHMS {

@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 mod agree;
+mod bypass;
 #[cfg(feature = "cuda")]
 mod commons;
 mod group;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::heap::Region;
 use super::lane::Lane;
 use super::layout::{SLOT_BYTES, SLOTS};
-use super::peer_error;
+use super::{bypass, peer_error};
 use crate::Result;
 use crate::comm::MAX_RANKS;
 use crate::comm::call::{Call, Counts};
@@ -97,8 +97,10 @@ impl Lane {
         let chunk = SLOT_BYTES / partial_size(call.dtype);
         let schedule = Schedule { rank: self.rank(), size: self.size(), chunk };
         let place = self.group.heap.place(arrays.input.cast(), arrays.input.len());
+        // With more ranks, most of what arrives is passed on, and should stay in the cache for that.
+        let bypasses = place.is_some() && self.size() == 2 && bypass::pays(arrays.output.len());
         self.call(call, counts, |lane| {
-            let mut transfer = Transfer { lane, call, arrays, place, lent: false };
+            let mut transfer = Transfer { lane, call, arrays, place, lent: false, bypasses };
             steps(schedule, &mut |step| transfer.step(step))?;
             match transfer.lent {
                 true => (0..SLOTS).try_for_each(|slot| lane.await_readers(slot)),
@@ -185,6 +187,8 @@ struct Transfer<'a> {
     place: Option<u64>,
     /// Whether they have been told to.
     lent: bool,
+    /// Whether what it receives goes past the cache.
+    bypasses: bool,
 }
 
 impl Transfer<'_> {
@@ -237,9 +241,14 @@ impl Transfer<'_> {
 
     fn receive(&mut self, part: &Part, from: usize) -> Result<()> {
         let message = self.lane.peek(from, &self.call, part.len())?;
-        let bytes = part.len() * self.arrays.width;
+        let (to, bytes) = (self.arrays.output(part), part.len() * self.arrays.width);
         // SAFETY: the part is in the output, and `peek` found that many bytes of the peer's mapped.
-        unsafe { self.arrays.output(part).copy_from_nonoverlapping(message.address, bytes) };
+        unsafe {
+            match self.bypasses {
+                true => bypass::copy(message.address, to, bytes),
+                false => to.copy_from_nonoverlapping(message.address, bytes),
+            }
+        }
         self.lane.release(from..from + 1);
         Ok(())
     }
