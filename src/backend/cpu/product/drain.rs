@@ -48,7 +48,7 @@ impl<T: Float, W: Float, U: Float> Product<T, W, U> {
         scratch: *mut f32,
     ) {
         assert!(STRIP_ROWS * limits[1] <= MAX_PARTIAL_LEN);
-        let [depth, width] = block_size::<T>(engine, task, limits);
+        let [depth, width] = block_size::<T>(engine, task, engine.level_2_bytes / 2, limits);
         let sums = scratch.wrapping_add(WORKING_LEN);
         let last = self.k.saturating_sub(1) / depth * depth..self.k;
         let kept = last.start > 0;

@@ -2,7 +2,7 @@
 //!
 //! `C[m,n] = epilogue(A[m,k] · B[k,n])`, where A or B may be a window over images.
 //!
-//! Each thread owns a box of the m×n×k space (`grid`). It packs a block of B that fills half its
+//! Each thread owns a box of the m×n×k space (`grid`). It packs a block of B that suits its
 //! level-2 cache (`rhs`), and runs all its rows of A past that block, six at a time and read where
 //! they lie (`lhs`). A tile of C stays in registers for the block's whole depth (`tile`). So the
 //! product is bound by the multiply-add units, as long as it has rows enough to pay for packing B.
@@ -176,7 +176,8 @@ impl<T: Float, W: Float, U: Float> Product<T, W, U> {
 
     /// Computes one thread's box in `c`, a block of B at a time.
     unsafe fn run_box(&self, engine: &Engine, task: &grid::Task, mut c: Output, scratch: *mut f32) {
-        let [depth, width] = block_size::<T>(engine, task, [MAX_DEPTH, usize::MAX]);
+        let bytes = block_bytes(engine, &self.a.form, task.rows.len());
+        let [depth, width] = block_size::<T>(engine, task, bytes, [MAX_DEPTH, usize::MAX]);
         for columns in blocks(task.columns.clone(), width) {
             // With no depth at all, one empty block still applies the epilogue.
             let empty = task.depth.is_empty().then_some(0..0);
@@ -258,17 +259,33 @@ impl<T: Float, W: Float> Block<T, W> {
     }
 }
 
+/// The size for a block of B that these rows of A run past: as a rule, half the level-2 cache.
+///
+/// Each block reads A and C again, and many rows of a matrix are more pages than the TLB holds. With
+/// the 512 KiB of Zen 1 to 3, that costs more than reading B from level 3, which keeps up with AVX2.
+fn block_bytes(engine: &Engine, a: &Lhs, rows: usize) -> usize {
+    /// Two pages for each of them fill a TLB of 1,536 entries.
+    const MANY_ROWS: usize = 768;
+    let (lanes, _) = engine.isa.widths();
+    let is_tall = rows >= MANY_ROWS && !matches!(a, Lhs::Window(_));
+    match engine.level_2_bytes {
+        bytes if bytes == 512 << 10 && lanes <= 8 && is_tall => 2 * bytes,
+        bytes => bytes / 2,
+    }
+}
+
 /// The depth and width of a task's blocks of B. The depth depends on nothing but the task's own, and
 /// on whether it is taken in pairs.
 fn block_size<T: Float>(
     engine: &Engine,
     task: &grid::Task,
+    bytes: usize,
     [most_depth, most_width]: [usize; 2],
 ) -> [usize; 2] {
     let per_lane = depths_per_lane(engine.isa.pairs::<T>());
     let (_, panel_width) = engine.isa.widths();
     let depth = even_block(task.depth.len(), most_depth * per_lane, 16);
-    let block_len = (engine.level_2_bytes / 2 / size_of::<f32>()).min(MAX_BLOCK_LEN);
+    let block_len = (bytes / size_of::<f32>()).min(MAX_BLOCK_LEN);
     let panels = ((block_len * per_lane / depth).min(most_width) / panel_width).max(1);
     [depth, even_block(task.columns.len(), panels * panel_width, panel_width)]
 }

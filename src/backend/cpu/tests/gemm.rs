@@ -92,6 +92,16 @@ fn shapes_of_several_blocks_match_the_reference() {
 }
 
 #[test]
+fn a_tall_product_in_the_widest_blocks_matches_the_reference() {
+    let Case { op, tensors: [a, b, mut c], expected } =
+        case(&mut Dice::new(2), [770, 530, 512], [false, true], 1);
+    let mut cpu = Cpu::with_instruction_set(1, crate::InstructionSet::Avx2).unwrap();
+    cpu.engine.level_2_bytes = 512 << 10;
+    cpu.gemm(&op, &a, &b, &mut c).unwrap();
+    assert_close("a tall product", &c, &expected);
+}
+
+#[test]
 fn alpha_of_zero_ignores_a_and_b() {
     let op = Gemm::builder(1, 1, 1).alpha(0.0).beta(2.0).build().unwrap();
     on_every_cpu(|cpu| {
