@@ -27,7 +27,7 @@ pub(super) const KEYS: [&str; 14] = [
 ];
 
 /// Flags about the machine or its paths, which a model file that people share must not set.
-const FLAGS_ONLY: [&str; 17] = [
+const FLAGS_ONLY: [&str; 20] = [
     "model",
     "data",
     "eval",
@@ -45,9 +45,10 @@ const FLAGS_ONLY: [&str; 17] = [
     "algorithm",
     "transport",
     "timeout",
+    "sync",
+    "plan",
+    "profile",
 ];
-
-const UNSUPPORTED_KEYS: [&str; 3] = ["profile", "sync", "plan"];
 
 /// The most that `batch`, `accumulate` or `epochs` may be, so that a product of two fits 64 bits.
 const MAX_COUNT: u64 = u32::MAX as u64;
@@ -153,8 +154,6 @@ impl Settings {
             if FLAGS_ONLY.contains(&key) {
                 let flag = key.replace('_', "-");
                 Some(format!("cannot be set in a model file; pass it as the flag --{flag}"))
-            } else if UNSUPPORTED_KEYS.contains(&key) {
-                Some(suggest::UNSUPPORTED.into())
             } else {
                 super::misplaced(key)
             }

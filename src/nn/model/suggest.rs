@@ -18,9 +18,6 @@ const SYNONYMS: [(&str, &str); 6] = [
 /// The most characters of a user's text that a message repeats.
 const MAX_QUOTED: usize = 60;
 
-/// Follows the name of something that the format has and this crate cannot run.
-pub(super) const UNSUPPORTED: &str = "is not supported by this version of gradwire";
-
 /// The value that `word` names. `what` and `plural` say what kind of word it should be.
 pub(super) fn choose<T: Copy>(
     what: &str,

@@ -232,6 +232,7 @@ fn wrong_settings_are_refused() {
         ("learning_rate = 0.1", "did you mean \"lr\"?"),
         ("optimizer = 'AdamW'", "did you mean \"adamw\"?"),
         ("ranks = 2", "pass it as the flag --ranks"),
+        ("sync = 'shard'", "pass it as the flag --sync"),
         ("schedule = 'cosin'", "did you mean \"cosine\""),
         ("loss = 'mse'", "loss belongs at the top of the file"),
     ] {
