@@ -152,7 +152,9 @@ impl Job {
         let need =
             Need { capacity, staging_bytes, addresses: usage::address_space_bytes(), ..least };
         let stored = resumed.as_ref().map(|(_, it)| it.plan.plans(rank, model, options, shape));
-        let plans = match stored.transpose()?.flatten() {
+        let stored = stored.transpose()?.flatten();
+        let kept = resumed.as_ref().filter(|_| stored.is_some()).map(|(_, it)| &it.plan);
+        let plans = match stored {
             Some(plans) => plans,
             None => planning::plans(rank, model, options, shape, observe)?,
         };
@@ -161,7 +163,7 @@ impl Job {
 
         let mut record = None;
         if checkpoints.is_some() {
-            let stored = StoredPlan::new(rank, model, options, shape, &plan)?;
+            let stored = StoredPlan::new(rank, model, options, shape, &plan, kept)?;
             let record =
                 record.insert(Record::new(model, (&recipe, schedule.steps), &data, stored)?);
             if let Some((path, saved)) = resumed {

@@ -89,6 +89,18 @@ fn the_same_group_takes_the_stored_plan() {
 }
 
 #[test]
+fn a_forced_mode_lasts_until_auto_is_asked_for() {
+    let place = Place::new();
+    for (steps, flag, forced) in
+        [(1, "--sync dense", true), (2, "", true), (3, "--sync auto", false)]
+    {
+        place.run(&format!("{TRAIN} {flag} --steps {steps} {KEEP}"));
+        let checkpoint = String::from_utf8_lossy(&place.get(&name(steps))).replace('\\', "");
+        assert_eq!(!checkpoint.contains(r#""sync":null"#), forced, "after step {steps}");
+    }
+}
+
+#[test]
 fn a_damaged_checkpoint_gives_way_to_the_one_before() {
     let place = after_five_steps();
     place.run(&format!("{TRAIN} --steps 7 --save whole"));

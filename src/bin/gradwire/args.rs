@@ -144,7 +144,7 @@ impl Train {
         (options.checkpoint_every, options.resume) = (self.checkpoint_every, self.resume);
         options.plan.clone_from(&self.plan);
         options.profile.clone_from(&self.profile);
-        options.sync = self.sync.mode();
+        (options.sync, options.replan) = (self.sync.mode(), self.sync.asks_for_auto());
         options.threads = self.group.threads;
         (options.device, options.precision) = (self.group.device, self.group.dtype);
         let settings = &mut options.settings;
@@ -169,15 +169,19 @@ impl Train {
 #[derive(Args)]
 pub struct Sync {
     /// How linear layers' replicas are kept in step. auto chooses for each, by predicted time
-    #[arg(long, value_name = "MODE", default_value = "auto")]
-    #[arg(value_parser = ["auto", "dense", "factors", "shard"])]
-    sync: String,
+    /// [default: auto]
+    #[arg(long, value_name = "MODE", value_parser = ["auto", "dense", "factors", "shard"])]
+    sync: Option<String>,
 }
 
 impl Sync {
     /// None for `auto`.
     pub fn mode(&self) -> Option<SyncMode> {
-        self.sync.parse().ok()
+        self.sync.as_ref()?.parse().ok()
+    }
+
+    fn asks_for_auto(&self) -> bool {
+        self.sync.is_some() && self.mode().is_none()
     }
 }
 

@@ -109,7 +109,7 @@ impl Device {
 }
 
 impl Precision {
-    /// Refuses a type that the CPU's kernels lack. They now have every one.
+    /// Always succeeds, since the CPU's kernels have every type.
     pub fn check_on_cpu(self) -> Result<()> {
         Ok(())
     }

@@ -21,19 +21,21 @@ pub(in crate::train) struct StoredPlan {
 }
 
 impl StoredPlan {
+    /// `kept` is the checkpoint's plan, if the run follows that.
     pub fn new<B: Exchange>(
         rank: &Rank<'_, B>,
         model: &Model,
         options: &TrainOptions,
         shape: StepShape,
         plan: &Plan,
+        kept: Option<&Self>,
     ) -> Result<Self> {
         let ranks = rank.comm.size();
         let planner = planner(model, ranks, shape, None, Algorithm::Auto)?;
         Ok(Self {
             ranks,
             device: rank.backend.describe().device.to_owned(),
-            sync: options.sync.map(|mode| mode.to_string()),
+            sync: options.sync.map(|mode| mode.to_string()).or_else(|| kept?.sync.clone()),
             file: file::text(plan, planner.layers(), [ranks, shape.batch])?,
         })
     }
@@ -48,6 +50,7 @@ impl StoredPlan {
         shape: StepShape,
     ) -> Result<Option<Plans>> {
         let is_overruled = options.plan.is_some()
+            || options.replan && options.sync.is_none() && self.sync.is_some()
             || options.sync.is_some_and(|mode| Some(mode.to_string()) != self.sync);
         if is_overruled || self.ranks != comm.size() || self.device != backend.describe().device {
             return Ok(None);
