@@ -42,8 +42,8 @@ pub struct TrainOptions {
     pub precision: Precision,
     /// The mode of every linear layer. Without it, the planner chooses for each.
     pub sync: Option<SyncMode>,
-    /// Whether the planner chooses anew if a resumed checkpoint's `sync` was forced. Otherwise that
-    /// plan is kept. `--sync auto` sets it.
+    /// Whether the planner chooses anew if a resumed checkpoint's plan came from `sync` or `plan`.
+    /// Otherwise that plan is kept. `--sync auto` sets it.
     pub replan: bool,
     /// A plan file to follow, in place of the planner. It excludes `sync`.
     pub plan: Option<PathBuf>,

@@ -153,7 +153,7 @@ impl Job {
             Need { capacity, staging_bytes, addresses: usage::address_space_bytes(), ..least };
         let stored = resumed.as_ref().map(|(_, it)| it.plan.plans(rank, model, options, shape));
         let stored = stored.transpose()?.flatten();
-        let kept = resumed.as_ref().filter(|_| stored.is_some()).map(|(_, it)| &it.plan);
+        let followed = stored.as_ref().map(|plans| plans.asked.clone());
         let plans = match stored {
             Some(plans) => plans,
             None => planning::plans(rank, model, options, shape, observe)?,
@@ -163,6 +163,9 @@ impl Job {
 
         let mut record = None;
         if checkpoints.is_some() {
+            // With less memory free than it had, the run may have taken a leaner plan.
+            let is_kept = followed.as_ref() == Some(&plan);
+            let kept = resumed.as_ref().filter(|_| is_kept).map(|(_, it)| &it.plan);
             let stored = StoredPlan::new(rank, model, options, shape, &plan, kept)?;
             let record =
                 record.insert(Record::new(model, (&recipe, schedule.steps), &data, stored)?);

@@ -89,11 +89,13 @@ fn the_same_group_takes_the_stored_plan() {
 }
 
 #[test]
-fn a_forced_mode_lasts_until_auto_is_asked_for() {
+fn a_forced_plan_lasts_until_auto_is_asked_for() {
     let place = Place::new();
-    for (steps, flag, forced) in
-        [(1, "--sync dense", true), (2, "", true), (3, "--sync auto", false)]
-    {
+    let plan = json!([{ "layer": "0", "sync": "dense" }, { "layer": "2", "sync": "factors" }]);
+    place.put("plan.json", json!({ "plan": plan }).to_string());
+    let runs = ["--sync dense", "--plan plan.json"]
+        .map(|forcing| [(forcing, true), ("", true), ("--sync auto", false)]);
+    for (steps, (flag, forced)) in (1..).zip(runs.concat()) {
         place.run(&format!("{TRAIN} {flag} --steps {steps} {KEEP}"));
         let checkpoint = String::from_utf8_lossy(&place.get(&name(steps))).replace('\\', "");
         assert_eq!(!checkpoint.contains(r#""sync":null"#), forced, "after step {steps}");

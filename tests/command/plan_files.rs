@@ -72,6 +72,11 @@ fn ranks_with_different_plans_are_refused() {
     for (first, second, words) in [
         ("--plan a.json", "--plan b.json", "layer \"2\": rank 0 has dense, but rank 1 has shard"),
         ("--sync shard", "", "--sync: rank 0 has shard, but rank 1 has auto"),
+        (
+            "--checkpoint kept --resume --sync auto",
+            "--checkpoint kept --resume",
+            "--sync: rank 0 has auto, but rank 1 has the checkpoint's",
+        ),
     ] {
         for refusal in refusals(&place, [("portable", first), ("portable", second)]) {
             assert!(refusal.contains(words), "{refusal}");

@@ -169,7 +169,7 @@ impl Train {
 #[derive(Args)]
 pub struct Sync {
     /// How linear layers' replicas are kept in step. auto chooses for each, by predicted time
-    /// [default: auto]
+    /// [default: auto, or a resumed checkpoint's plan]
     #[arg(long, value_name = "MODE", value_parser = ["auto", "dense", "factors", "shard"])]
     sync: Option<String>,
 }

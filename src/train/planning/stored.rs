@@ -14,7 +14,7 @@ use crate::train::{TrainOptions, fair_threads};
 pub(in crate::train) struct StoredPlan {
     ranks: usize,
     device: String,
-    /// The mode that `--sync` forced, if it did.
+    /// The mode that `--sync` forced, or `plan` if a file did.
     sync: Option<String>,
     /// The text of a plan file.
     file: String,
@@ -32,10 +32,12 @@ impl StoredPlan {
     ) -> Result<Self> {
         let ranks = rank.comm.size();
         let planner = planner(model, ranks, shape, None, Algorithm::Auto)?;
+        let pinned = options.plan.as_ref().map(|_| "plan".to_owned());
+        let forced = options.sync.map(|mode| mode.to_string()).or(pinned);
         Ok(Self {
             ranks,
             device: rank.backend.describe().device.to_owned(),
-            sync: options.sync.map(|mode| mode.to_string()).or_else(|| kept?.sync.clone()),
+            sync: forced.or_else(|| kept?.sync.clone()),
             file: file::text(plan, planner.layers(), [ranks, shape.batch])?,
         })
     }
