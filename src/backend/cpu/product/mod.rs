@@ -39,10 +39,10 @@ use self::output::Sink;
 use self::rhs::PackRhs;
 use self::strip::{STRIP_LEN, STRIP_ROWS};
 use self::tile::{TILE_ROWS, Tile, depths_per_lane};
-use super::Engine;
 use super::column_sums::add_to;
 use super::pool::{Shared, blocks, share};
 use super::source::{Source, is_narrow};
+use super::{Engine, InstructionSet};
 use crate::tensor::Float;
 
 /// The deepest block, in elements or pairs. Depth spreads the cost of loading and storing a tile of
@@ -266,10 +266,10 @@ impl<T: Float, W: Float> Block<T, W> {
 fn block_bytes(engine: &Engine, a: &Lhs, rows: usize) -> usize {
     /// Two pages for each of them fill a TLB of 1,536 entries.
     const MANY_ROWS: usize = 768;
-    let (lanes, _) = engine.isa.widths();
+    let is_avx2 = engine.isa.set() == InstructionSet::Avx2;
     let is_tall = rows >= MANY_ROWS && !matches!(a, Lhs::Window(_));
     match engine.level_2_bytes {
-        bytes if bytes == 512 << 10 && lanes <= 8 && is_tall => 2 * bytes,
+        bytes if bytes == 512 << 10 && is_avx2 && is_tall => 2 * bytes,
         bytes => bytes / 2,
     }
 }

@@ -94,8 +94,9 @@ fn shapes_of_several_blocks_match_the_reference() {
 #[test]
 fn a_tall_product_in_the_widest_blocks_matches_the_reference() {
     let Case { op, tensors: [a, b, mut c], expected } =
-        case(&mut Dice::new(2), [770, 530, 512], [false, true], 1);
+        case(&mut Dice::new(2), [770, 512, 512], [false, true], 1);
     let mut cpu = Cpu::with_instruction_set(1, crate::InstructionSet::Avx2).unwrap();
+    // All of B is then one block, which fills the room for it.
     cpu.engine.level_2_bytes = 512 << 10;
     cpu.gemm(&op, &a, &b, &mut c).unwrap();
     assert_close("a tall product", &c, &expected);
