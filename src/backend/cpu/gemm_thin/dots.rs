@@ -7,7 +7,7 @@ use super::super::isa::Kernel;
 use super::super::pool::blocks;
 use super::super::source::{Source, is_narrow};
 use super::super::vector::{MAX_LANES, Vector, unroll};
-use super::{AHEAD, Kind, MAX_DOTS, OWN_LEN, Task};
+use super::{Kind, MAX_DOTS, OWN_LEN, Task};
 use crate::tensor::Float;
 
 /// The depth of a block of dot products: its rows of A stay in the level-2 cache.
@@ -16,6 +16,9 @@ const DOT_DEPTH: usize = 8192;
 const ROUNDED_DEPTH: usize = 1536;
 /// The rows of A that one pass over a few columns of B serves, as many as AVX2's registers allow.
 const DOT_ROWS: usize = 4;
+/// How far ahead each column of B is fetched. With fewer bytes on their way, memory's latency bounds
+/// the product.
+const AHEAD_BYTES: usize = 1536;
 
 impl<A: Float, W: Float, T: Float> Task<Source<A, T>, Source<W, T>> {
     pub unsafe fn dots(&self, engine: &Engine, scratch: *mut f32) {
@@ -167,8 +170,15 @@ impl<W: Float, T: Float> Dots<'_, W, T> {
             });
             let mut sums = [[V::splat(0.0); COLUMNS]; ROWS];
             let whole = k - k % V::LANES;
-            for step in 0..whole / V::LANES {
-                add_products(&mut sums, a, b, step * V::LANES, V::LANES);
+            let lead = (AHEAD_BYTES / size_of::<W>()).min(k);
+            // Past these columns' end, the next tile's come. With a loop for each, the compiler
+            // would keep the sums in memory.
+            let turn = k - lead;
+            let leap = path.b.wrapping_mul(COLUMNS).wrapping_sub(turn);
+            for depth in (0..whole / V::LANES).map(|step| step * V::LANES) {
+                let ahead = depth.wrapping_add(if depth < turn { lead } else { leap });
+                unroll!(column < COLUMNS, 4 => b[column].add(ahead).prefetch());
+                add_products(&mut sums, a, b, depth, V::LANES);
             }
             if whole < k {
                 add_products(&mut sums, a, b, whole, k - whole);
@@ -198,10 +208,7 @@ unsafe fn add_products<V: Vector, const ROWS: usize, const COLUMNS: usize>(
     // SAFETY: the caller promises these lanes of every row and column.
     unsafe {
         let mut b_values = [V::splat(0.0); COLUMNS];
-        unroll!(column < COLUMNS, 4 => {
-            b[column].add(depth + AHEAD).prefetch();
-            b_values[column] = b[column].add(depth).load(lanes);
-        });
+        unroll!(column < COLUMNS, 4 => b_values[column] = b[column].add(depth).load(lanes));
         unroll!(row < ROWS, 4 => {
             let a_values = V::load_up_to(a[row].add(depth), lanes);
             unroll!(column < COLUMNS, 4 => {

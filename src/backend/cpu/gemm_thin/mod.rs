@@ -26,8 +26,6 @@ const MIN_RUN: usize = 32;
 const OWN_LEN: usize = 160 << 10;
 /// As many of those as stay in the level-2 cache.
 const WAITING_LEN: usize = 32 << 10;
-/// How far ahead B is fetched: the processor's own prefetcher stops at each page.
-const AHEAD: usize = 256;
 
 /// The strides of a thin product, whose shape is `[m, n, k]`.
 #[derive(Clone, Copy)]

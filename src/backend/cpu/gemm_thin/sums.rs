@@ -7,9 +7,11 @@ use super::super::pool::blocks;
 use super::super::source::Source;
 use super::super::transpose::zero_rows;
 use super::super::vector::{MAX_LANES, Vector, unroll};
-use super::{AHEAD, MAX_SUMS, OWN_LEN, Task};
+use super::{MAX_SUMS, OWN_LEN, Task};
 use crate::tensor::Float;
 
+/// How far ahead B is fetched: the processor's own prefetcher stops at each page.
+const AHEAD: usize = 256;
 /// The sums that stay in the level-2 cache while B's rows are added to them.
 const SUM_BLOCK_LEN: usize = 32 << 10;
 /// The rows of B that are summed by themselves first, so that rounding grows slowly with their number.
