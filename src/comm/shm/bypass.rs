@@ -4,7 +4,8 @@
 //! peer's core, only to be overwritten whole. A streaming store skips the fetch.
 
 /// Whether that pays between two ranks that have this many bytes each: their arrays would not stay
-/// in the level-3 cache anyway. It has been timed only on AMD's processors, so others never do it.
+/// in the level-3 cache anyway. It gains on Zen 1 and costs nothing on Zen 5. Other makers'
+/// processors have not been timed, so they never do it.
 pub(super) fn pays(bytes: usize) -> bool {
     level_3_bytes().is_some_and(|cache| bytes > cache / 2)
 }
