@@ -1,7 +1,8 @@
 //! `dW[out, tap, in] = Σ dY[pixel, out] · X[pixel's window, tap, in]`, and `db = Σ dY[pixel]`.
 //!
 //! An implicit GEMM for each group, whose depth is the pixels: A is dYᵀ, and B is the window over X,
-//! packed a cache-sized block at a time. Where dW is small, threads share the pixels.
+//! packed a cache-sized block at a time, or with few output channels read where it lies. Where dW is
+//! small, threads share the pixels.
 
 use super::Cpu;
 use super::conv::Pass;

@@ -12,7 +12,7 @@ use super::grid::Task;
 use super::output::Sink;
 use super::{
     Block, Epilogue, MAX_PARTIAL_LEN, Output, Product, STRIP_ROWS, TILE_ROWS, WORKING_LEN,
-    block_size, even_block,
+    block_size, even_block, usual_block_bytes,
 };
 use crate::tensor::Float;
 
@@ -48,7 +48,7 @@ impl<T: Float, W: Float, U: Float> Product<T, W, U> {
         scratch: *mut f32,
     ) {
         assert!(STRIP_ROWS * limits[1] <= MAX_PARTIAL_LEN);
-        let [depth, width] = block_size::<T>(engine, task, engine.level_2_bytes / 2, limits);
+        let [depth, width] = block_size::<T>(engine, task, usual_block_bytes(engine), limits);
         let sums = scratch.wrapping_add(WORKING_LEN);
         let last = self.k.saturating_sub(1) / depth * depth..self.k;
         let kept = last.start > 0;

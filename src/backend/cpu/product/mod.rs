@@ -6,6 +6,7 @@
 //! level-2 cache (`rhs`), and runs all its rows of A past that block, six at a time and read where
 //! they lie (`lhs`). A tile of C stays in registers for the block's whole depth (`tile`). So the
 //! product is bound by the multiply-add units, as long as it has rows enough to pay for packing B.
+//! A weight gradient with fewer reads B where it lies too (`unpacked`).
 //!
 //! Operands in `bf16` are widened as they are copied, or with AVX-512 BF16 are multiplied in pairs
 //! along k. Sums are always `f32`, and a narrower C takes them when they are whole (`rounding`).
@@ -22,6 +23,7 @@ mod rhs;
 mod rounding;
 mod strip;
 mod tile;
+mod unpacked;
 mod update;
 
 use std::ops::Range;
@@ -38,7 +40,7 @@ use self::lhs::LhsBlock;
 use self::output::Sink;
 use self::rhs::PackRhs;
 use self::strip::{STRIP_LEN, STRIP_ROWS};
-use self::tile::{TILE_ROWS, Tile, depths_per_lane};
+use self::tile::{TILE_ROWS, Target, Tile, depths_per_lane};
 use super::column_sums::add_to;
 use super::pool::{Shared, blocks, share};
 use super::source::{Source, is_narrow};
@@ -176,6 +178,10 @@ impl<T: Float, W: Float, U: Float> Product<T, W, U> {
 
     /// Computes one thread's box in `c`, a block of B at a time.
     unsafe fn run_box(&self, engine: &Engine, task: &grid::Task, mut c: Output, scratch: *mut f32) {
+        if let Some(layout) = self.unpacked().filter(|_| !task.depth.is_empty()) {
+            // SAFETY: the box is within the product.
+            return unsafe { self.run_unpacked(engine, task, &layout, c) };
+        }
         let bytes = block_bytes(engine, &self.a.form, task.rows.len());
         let [depth, width] = block_size::<T>(engine, task, bytes, [MAX_DEPTH, usize::MAX]);
         for columns in blocks(task.columns.clone(), width) {
@@ -241,13 +247,15 @@ impl<T: Float, W: Float> Block<T, W> {
                         segments,
                         ahead: a.ahead(),
                         b: packed,
-                        c: c.start(rows.clone()),
-                        rows: rows.len(),
-                        columns: 0..0,
-                        epilogue: &epilogue,
+                        target: Target {
+                            c: c.start(rows.clone()),
+                            rows: rows.len(),
+                            columns: 0..0,
+                            epilogue: &epilogue,
+                        },
                     };
                     for panel in blocks(b.columns.clone(), panel_width) {
-                        tile.columns = panel;
+                        tile.target.columns = panel;
                         tile.multiply::<PAIRS>(isa, lanes);
                         c.after_tile();
                         tile.ahead = 0;
@@ -270,8 +278,12 @@ fn block_bytes(engine: &Engine, a: &Lhs, rows: usize) -> usize {
     let is_tall = rows >= MANY_ROWS && !matches!(a, Lhs::Window(_));
     match engine.level_2_bytes {
         bytes if bytes == 512 << 10 && is_avx2 && is_tall => 2 * bytes,
-        bytes => bytes / 2,
+        _ => usual_block_bytes(engine),
     }
+}
+
+fn usual_block_bytes(engine: &Engine) -> usize {
+    engine.level_2_bytes / 2
 }
 
 /// The depth and width of a task's blocks of B. The depth depends on nothing but the task's own, and

@@ -27,13 +27,18 @@ pub struct Segment {
 /// A's elements are `f32`s, or `bf16`s where the tile is multiplied in pairs. A segment then starts
 /// at any of them, and only the last can have an odd length, with a 0 after it.
 pub struct Tile<'a> {
-    /// The starts of A's rows. Past `rows`, any valid row will do.
+    /// The starts of A's rows. Past the target's, any valid row will do.
     pub a: [*const f32; TILE_ROWS],
     pub segments: &'a [Segment],
     /// From a row of A to the same row of the next tile, which is fetched meanwhile. At 0, nothing is.
     pub ahead: usize,
     /// A packed panel, with a row for each element or pair of the segments.
     pub b: *const f32,
+    pub target: Target<'a>,
+}
+
+/// A tile's place in C, and what is done to its sums on the way there.
+pub struct Target<'a> {
     /// The starts of C's rows, at column 0.
     pub c: [*mut f32; TILE_ROWS],
     pub rows: usize,
@@ -50,10 +55,10 @@ impl Tile<'_> {
     /// With `PAIRS`, the instruction set has them.
     #[inline(always)]
     pub unsafe fn multiply<const PAIRS: bool>(&self, isa: Isa, lanes: usize) {
-        let vectors = (self.columns.len() + lanes - 1) >> lanes.trailing_zeros();
+        let vectors = (self.target.columns.len() + lanes - 1) >> lanes.trailing_zeros();
         // SAFETY: as the caller promises, with the tile's own number of vectors.
         unsafe {
-            match self.rows {
+            match self.target.rows {
                 ..=2 => self.multiply_rows::<2, PAIRS>(isa, vectors),
                 3..=4 => self.multiply_rows::<4, PAIRS>(isa, vectors),
                 _ => self.multiply_rows::<TILE_ROWS, PAIRS>(isa, vectors),
@@ -95,14 +100,13 @@ impl<const ROWS: usize, const VECTORS: usize, const PAIRS: bool> Kernel
             unreachable!("a tile is never wider than a panel");
         }
         let (tile, per_lane) = (self.0, depths_per_lane(PAIRS));
-        each!(|row, vector| prefetch(
-            tile.c[row].wrapping_add(tile.columns.start + vector * V::LANES)
-        ));
+        let Target { c, columns, .. } = &tile.target;
+        each!(|row, vector| prefetch(c[row].wrapping_add(columns.start + vector * V::LANES)));
         // SAFETY: A is read only within its segments, and B within its panel, whose rows are whole
         // vectors. Lanes past the last column hold stale values, and are never stored.
         unsafe {
             let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-            let mut b = tile.b;
+            let (mut b, steps) = (tile.b, [1, V::TILE_VECTORS * V::LANES]);
             for segment in tile.segments {
                 let (mut a, len) = (tile.a, segment.len.div_ceil(per_lane));
                 let bytes = segment.offset * (size_of::<f32>() / per_lane) as isize;
@@ -112,10 +116,10 @@ impl<const ROWS: usize, const VECTORS: usize, const PAIRS: bool> Kernel
                 for depths in blocks(0..len, stretch) {
                     let ahead = depths.start + tile.ahead / per_lane;
                     unroll!(row < ROWS, 6 => prefetch(a[row].wrapping_add(ahead)));
-                    add_products::<V, ROWS, VECTORS, PAIRS>(&mut sums, &a, depths, &mut b);
+                    add_products::<V, ROWS, VECTORS, PAIRS>(&mut sums, &a, depths, &mut b, steps);
                 }
             }
-            finish(tile, sums);
+            finish(&tile.target, sums);
         }
     }
 }
@@ -125,21 +129,28 @@ impl<const ROWS: usize, const VECTORS: usize, const PAIRS: bool> Kernel
 #[repr(C, packed)]
 struct Lane(f32);
 
-/// Adds the products at these depths of A, and moves `b` past its rows for them.
+/// Adds the products at these depths of A, and moves `b` past its rows for them. `steps` are the
+/// distances between depths in A and in B.
 #[inline(always)]
-unsafe fn add_products<V: Vector, const ROWS: usize, const VECTORS: usize, const PAIRS: bool>(
+pub unsafe fn add_products<
+    V: Vector,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const PAIRS: bool,
+>(
     sums: &mut [[V; VECTORS]; ROWS],
     a: &[*const f32; TILE_ROWS],
     depths: Range<usize>,
     b: &mut *const f32,
+    steps: [usize; 2],
 ) {
     for depth in depths {
-        // SAFETY: the caller promises these depths of A, and as many rows of the panel.
+        // SAFETY: the caller promises these depths of A, and as many rows of B.
         unsafe {
             let mut b_row = [V::splat(0.0); VECTORS];
             unroll!(vector < VECTORS, 4 => b_row[vector] = V::load(b.add(vector * V::LANES)));
             unroll!(row < ROWS, 6 => {
-                let value = V::splat((*a[row].wrapping_add(depth).cast::<Lane>()).0);
+                let value = V::splat((*a[row].wrapping_add(depth * steps[0]).cast::<Lane>()).0);
                 unroll!(vector < VECTORS, 4 => {
                     sums[row][vector] = if const { PAIRS } {
                         b_row[vector].mul_add_pairs(value, sums[row][vector])
@@ -148,7 +159,7 @@ unsafe fn add_products<V: Vector, const ROWS: usize, const VECTORS: usize, const
                     };
                 });
             });
-            *b = b.add(V::TILE_VECTORS * V::LANES);
+            *b = b.wrapping_add(steps[1]);
         }
     }
 }
@@ -156,8 +167,8 @@ unsafe fn add_products<V: Vector, const ROWS: usize, const VECTORS: usize, const
 /// Applies the epilogue and stores the tile. Only its last row can be missing, and only a row's last
 /// vector can be partial.
 #[inline(always)]
-unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    tile: &Tile<'_>,
+pub unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    tile: &Target<'_>,
     mut sums: [[V; VECTORS]; ROWS],
 ) {
     let Epilogue { alpha, beta, bias, activation } = *tile.epilogue;

@@ -109,6 +109,32 @@ fn random_shapes_match_the_reference() {
     check(&(0..).filter_map(random).take(400).collect::<Vec<_>>());
 }
 
+/// Few output channels, and taps of whole vectors.
+#[test]
+fn weight_gradients_that_read_the_input_in_place_match_the_reference() {
+    let random = |seed| {
+        let dice = &mut Dice::new(seed);
+        let (groups, ins) = (dice.pick(&[1, 1, 2]), dice.pick(&[4, 8, 16, 16, 48, 80]));
+        let input = [dice.pick(&[0, 1, 2, 3]), groups * ins, dice.roll(1..=6), dice.roll(4..=14)];
+        let outs = groups * dice.size(&[1..=13, 1..=48]);
+        let mut pair = |choices: &[usize]| [dice.pick(choices), dice.pick(choices)];
+        let op = Conv2d::builder(input, outs, pair(&[1, 2, 4]))
+            .stride(pair(&[1, 1, 2, 3]))
+            .padding(pair(&[0, 0, 1, 5]))
+            .dilation(pair(&[1, 1, 1, 3]))
+            .groups(groups);
+        Some(case(dice, op.build().ok()?))
+    };
+    let mut cases: Vec<_> = (0..).filter_map(random).take(60).collect();
+    // Several blocks of depth, which threads share: of many short lines, and inside one long line.
+    let ops = [
+        Conv2d::builder([9, 16, 40, 5], 7, [2, 2]).padding([1, 0]),
+        Conv2d::builder([1, 16, 2, 1500], 9, [2, 3]).padding([0, 2]),
+    ];
+    cases.extend(ops.map(|op| case(&mut Dice::new(5), op.build().unwrap())));
+    check(&cases);
+}
+
 pub fn ops_of_several_blocks() -> [Conv2d; 7] {
     let ops = [
         // Blocks of depth that end inside a tap, in each pass.
