@@ -2,6 +2,7 @@
 //! is Linux's own.
 
 pub(crate) mod amx;
+pub(crate) mod caches;
 pub(crate) mod core;
 #[cfg(feature = "cuda")]
 pub(crate) mod environment;

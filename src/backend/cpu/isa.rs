@@ -257,19 +257,3 @@ unsafe fn run_plain<V: Vector, K: Kernel>(kernel: K) -> K::Output {
     // SAFETY: passed on to the caller.
     unsafe { kernel.run::<V>() }
 }
-
-/// The bytes of one core's level-2 cache.
-pub fn level_2_cache_bytes() -> usize {
-    /// Assumed where the processor does not say: few current ones have less.
-    const USUAL: usize = 512 << 10;
-    #[cfg(target_arch = "x86_64")]
-    {
-        // `cpuid` traps to the hypervisor in a virtual machine, so ask once.
-        static KIB: std::sync::LazyLock<u32> =
-            std::sync::LazyLock::new(|| std::arch::x86_64::__cpuid(0x8000_0006).ecx >> 16);
-        if *KIB > 0 {
-            return (*KIB as usize) << 10;
-        }
-    }
-    USUAL
-}

@@ -123,7 +123,8 @@ impl Cpu<'static> {
             Self::MAX_THREADS
         );
         let pool = Arc::new(Pool::new(threads)?);
-        let level_2_bytes = isa::level_2_cache_bytes();
+        // Few current processors have less.
+        let level_2_bytes = crate::sys::caches::level_2_bytes().unwrap_or(512 << 10);
         let engine = Engine { isa, pool, level_2_bytes, winograd: Policy::WhereFaster };
         Ok(Self { engine, workspace: Workspace::Own(Pages::zeroed(0)?) })
     }

@@ -3,31 +3,13 @@
 //! An ordinary store first fetches its line. If a peer has just read that line, it comes from the
 //! peer's core, only to be overwritten whole. A streaming store skips the fetch.
 
+use crate::sys::caches;
+
 /// Whether that pays between two ranks that have this many bytes each: their arrays would not stay
 /// in the level-3 cache anyway. It gains on Zen 1 and costs nothing on Zen 5. Other makers'
 /// processors have not been timed, so they never do it.
 pub(super) fn pays(bytes: usize) -> bool {
-    level_3_bytes().is_some_and(|cache| bytes > cache / 2)
-}
-
-/// The level-3 cache that a core can use, by the `cpuid` leaf that only AMD has.
-#[cfg(target_arch = "x86_64")]
-fn level_3_bytes() -> Option<usize> {
-    use std::arch::x86_64::{__cpuid, __cpuid_count};
-    const CACHES: u32 = 0x8000_001d;
-    // `cpuid` traps to the hypervisor in a virtual machine, so ask once.
-    static BYTES: std::sync::LazyLock<Option<usize>> = std::sync::LazyLock::new(|| {
-        let cache = (__cpuid(0x8000_0000).eax >= CACHES).then(|| __cpuid_count(CACHES, 3))?;
-        let [ways, line, sets] =
-            [cache.ebx >> 22, cache.ebx & 0xfff, cache.ecx].map(|less_one| less_one as usize + 1);
-        ((cache.eax >> 5) & 7 == 3).then_some(ways * line * sets)
-    });
-    *BYTES
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn level_3_bytes() -> Option<usize> {
-    None
+    caches::amd_level_3_bytes().is_some_and(|cache| bytes > cache / 2)
 }
 
 /// # Safety
