@@ -53,9 +53,6 @@ impl Terms {
         let or_none = |count: Option<u64>| count.map_or("none".to_owned(), |it| it.to_string());
         terms.add("--checkpoint-every", or_none(*checkpoint_every));
         terms.add("--resume", resume);
-        if *resume && sync.is_none() && plan.is_none() {
-            terms.add("--sync", if options.replan { "auto" } else { "the checkpoint's" });
-        }
         let recipe = Recipe::new(&settings.or(model.settings()))?;
         terms.add("--steps", or_none(recipe.steps));
         terms.add("--epochs", recipe.epochs);

@@ -15,6 +15,16 @@ pub(super) fn name(step: u64) -> String {
     format!("kept/checkpoint-{step:09}.safetensors")
 }
 
+impl Place {
+    /// Whether this step's checkpoint says that flags forced its plan.
+    pub(super) fn has_forced_plan(&self, step: u64) -> bool {
+        let checkpoint = self.get(&name(step));
+        let header = u64::from_le_bytes(checkpoint[..8].try_into().unwrap()) as usize;
+        let text = String::from_utf8_lossy(&checkpoint[8..8 + header]).replace('\\', "");
+        !text.contains(r#""sync":null"#)
+    }
+}
+
 /// Every file in the folder of checkpoints.
 fn files(place: &Place) -> BTreeMap<String, Vec<u8>> {
     let names = std::fs::read_dir(place.path("kept"))
@@ -97,8 +107,7 @@ fn a_forced_plan_lasts_until_auto_is_asked_for() {
         .map(|forcing| [(forcing, true), ("", true), ("--sync auto", false)]);
     for (steps, (flag, forced)) in (1..).zip(runs.concat()) {
         place.run(&format!("{TRAIN} {flag} --steps {steps} {KEEP}"));
-        let checkpoint = String::from_utf8_lossy(&place.get(&name(steps))).replace('\\', "");
-        assert_eq!(!checkpoint.contains(r#""sync":null"#), forced, "after step {steps}");
+        assert_eq!(place.has_forced_plan(steps), forced, "after step {steps}");
     }
 }
 

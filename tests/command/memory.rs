@@ -89,6 +89,18 @@ mod limited {
         assert_eq!((status, &summary["plan"][0]["sync"]), (0, &"shard".into()));
     }
 
+    #[test]
+    fn a_checkpoints_forced_plan_that_no_longer_fits_gives_way_for_good() {
+        let place = Place::new();
+        place.put("big.toml", linear(8192, 8192));
+        let run = "--model big.toml --batch 2 --ranks 2 --optimizer sgd --checkpoint kept --resume";
+        let (status, _, stderr) = train(&place, 8000, &format!("{run} --sync dense --steps 1"));
+        assert!(status == 0 && place.has_forced_plan(1), "{stderr}");
+        let (status, _, stderr) = train(&place, 900, &format!("{run} --steps 2"));
+        assert!(status == 0 && stderr.contains("takes a leaner one"), "{stderr}");
+        assert!(!place.has_forced_plan(2));
+    }
+
     /// The batch's factors take 1 GiB, where the gradient takes 8 MiB.
     #[test]
     fn factors_that_are_kept_for_many_parts_count() {

@@ -1,7 +1,7 @@
 //! `gradwire plan`, and the figures that it shares with `train`.
 
 use std::net::TcpListener;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 
 use serde_json::Value;
 
@@ -157,8 +157,8 @@ fn damaged_figures_and_old_ones_are_measured_again() {
     assert!(third != second && third == figures(""));
 }
 
-/// What each of two ranks that a launcher might have started says as it fails.
-pub fn refusals(place: &Place, ranks: [(&str, &str); 2]) -> [String; 2] {
+/// Runs two ranks as a launcher might, each with its own kernels and flags.
+pub fn launch(place: &Place, ranks: [(&str, &str); 2]) -> [Output; 2] {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let children = [0, 1].map(|rank| {
         let (kernels, flags) = ranks[rank];
@@ -172,7 +172,12 @@ pub fn refusals(place: &Place, ranks: [(&str, &str); 2]) -> [String; 2] {
         command.env("RANK", rank.to_string()).env("MASTER_PORT", port.to_string());
         command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
     });
-    children.map(|child| child.wait_with_output().unwrap()).map(|output| {
+    children.map(|child| child.wait_with_output().unwrap())
+}
+
+/// What each of them says as it fails.
+pub fn refusals(place: &Place, ranks: [(&str, &str); 2]) -> [String; 2] {
+    launch(place, ranks).map(|output| {
         assert_eq!(output.status.code(), Some(2), "{output:?}");
         String::from_utf8(output.stderr).unwrap()
     })

@@ -1,7 +1,7 @@
 //! `plan --out` and `train --plan`.
 
 use super::Place;
-use super::plan::{MIXED, refusals};
+use super::plan::{MIXED, launch, refusals};
 
 #[test]
 fn a_saved_plan_runs_as_printed_and_measures_nothing() {
@@ -72,14 +72,23 @@ fn ranks_with_different_plans_are_refused() {
     for (first, second, words) in [
         ("--plan a.json", "--plan b.json", "layer \"2\": rank 0 has dense, but rank 1 has shard"),
         ("--sync shard", "", "--sync: rank 0 has shard, but rank 1 has auto"),
-        (
-            "--checkpoint kept --resume --sync auto",
-            "--checkpoint kept --resume",
-            "--sync: rank 0 has auto, but rank 1 has the checkpoint's",
-        ),
     ] {
         for refusal in refusals(&place, [("portable", first), ("portable", second)]) {
             assert!(refusal.contains(words), "{refusal}");
         }
+    }
+}
+
+#[test]
+fn one_rank_that_asks_for_auto_undoes_a_forced_plan_for_all() {
+    let place = Place::new();
+    let runs = [("--sync dense", "--sync dense", true), ("", "--sync auto", false)];
+    for (steps, (first, second, forced)) in (1..).zip(runs) {
+        let flags =
+            [first, second].map(|it| format!("--checkpoint kept --resume --steps {steps} {it}"));
+        for output in launch(&place, [("portable", &flags[0]), ("portable", &flags[1])]) {
+            assert!(output.status.success(), "{output:?}");
+        }
+        assert_eq!(place.has_forced_plan(steps), forced);
     }
 }

@@ -69,7 +69,8 @@ pub struct Train {
     /// The steps between checkpoints [default: an epoch]
     #[arg(long, value_name = "STEPS")]
     checkpoint_every: Option<u64>,
-    /// Continue from the newest whole checkpoint, or start afresh if there is none
+    /// Continue from the newest whole checkpoint, or start afresh if there is none. Its plan is
+    /// kept unless --sync or --plan asks for another
     #[arg(long)]
     resume: bool,
     /// The number of updates, which go on across epochs
@@ -169,7 +170,7 @@ impl Train {
 #[derive(Args)]
 pub struct Sync {
     /// How linear layers' replicas are kept in step. auto chooses for each, by predicted time
-    /// [default: auto, or a resumed checkpoint's plan]
+    /// [default: auto]
     #[arg(long, value_name = "MODE", value_parser = ["auto", "dense", "factors", "shard"])]
     sync: Option<String>,
 }

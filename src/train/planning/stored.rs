@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::group::Group;
 use super::{Adviser, Plans, StepShape, file, measure, planner};
 use crate::Result;
-use crate::comm::Algorithm;
+use crate::comm::{Algorithm, Reduction};
 use crate::nn::{Exchange, Model, Rank};
 use crate::plan::{Buckets, Plan};
 use crate::train::{TrainOptions, fair_threads};
@@ -51,8 +51,11 @@ impl StoredPlan {
         options: &TrainOptions,
         shape: StepShape,
     ) -> Result<Option<Plans>> {
+        // `--sync auto` is the default, so ranks may differ in saying it. One that does speaks for all.
+        let mut replan = [u32::from(options.replan)];
+        comm.all_reduce(&mut replan, Reduction::Max)?;
         let is_overruled = options.plan.is_some()
-            || options.replan && options.sync.is_none() && self.sync.is_some()
+            || replan == [1] && options.sync.is_none() && self.sync.is_some()
             || options.sync.is_some_and(|mode| Some(mode.to_string()) != self.sync);
         if is_overruled || self.ranks != comm.size() || self.device != backend.describe().device {
             return Ok(None);
