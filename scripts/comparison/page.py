@@ -55,4 +55,7 @@ def paragraph(words: str) -> str:
 
 
 def verdict(ratio: float, target: float) -> str:
-    return f"{target}×, {'met' if ratio >= target else 'MISSED'}"
+    if ratio >= target:
+        return f"{target}×, met"
+    # The ratio stands beside this to two places, where it may look equal.
+    return f"{target}×, MISSED" + (" by under 0.01" if round(ratio, 2) >= target else "")

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from comparison import deepbench, peers, rows, second_rank
-from comparison.page import PAGE, Section
+from comparison.page import PAGE, Section, verdict
 from comparison.programs import ROOT, WARMUP_STEPS, Event
 from comparison.second_rank import ONE, TORCH_ONE, TORCH_TWO, TWO, Result, Side
 
@@ -115,3 +115,8 @@ def test_shapes_are_drawn_from_the_small_training_problems_alone(tmp_path: Path)
     text = deepbench.section([[slow, *measured[1:], *measured]] * 2)
     assert "| 30 GEMMs | 2 | 0.50× | 1.00× | 1.00× | GEMM 1×2×3, f32 | 0.7×, MISSED |" in text
     assert text.count("0.7×, met") == 2
+
+
+def test_a_miss_that_rounds_to_its_target_says_how_small_it_is():
+    verdicts = [verdict(ratio, 1.1) for ratio in (1.1, 1.097, 1.09)]
+    assert verdicts == ["1.1×, met", "1.1×, MISSED by under 0.01", "1.1×, MISSED"]
