@@ -19,8 +19,8 @@ use crate::tensor::Float;
 const MAX_ROWS: usize = 48;
 /// Along fewer positions than this, starting each line costs more than packing.
 const MIN_LINE: usize = 4;
-/// The most lines of positions in a block of the depth.
-const MAX_LINES: usize = 32;
+/// The most lines of positions in a block of the depth, which may begin and end inside one.
+const MAX_LINES: usize = MAX_DEPTH.div_ceil(MIN_LINE) + 1;
 
 /// A product's operands, as they lie.
 #[derive(Clone, Copy)]
@@ -69,12 +69,10 @@ impl<T: Float, W: Float, U: Float> Product<T, W, U> {
         c: Output,
     ) {
         let (window, (lanes, panel_width)) = (&layout.window, engine.isa.widths());
-        let depth = MAX_DEPTH.min((MAX_LINES - 1) * window.across.positions);
         let strides = [layout.a_stride, window.across.step * window.pixel_stride];
         let tiles = task.rows.len().div_ceil(TILE_ROWS);
-        // A block may begin and end inside a line, so it is a line short of the most.
         let mut room = [Stretch::default(); MAX_LINES];
-        for depths in blocks(task.depth.clone(), depth) {
+        for depths in blocks(task.depth.clone(), MAX_DEPTH) {
             let epilogue =
                 self.epilogue.stage(depths.start == task.depth.start, depths.end == task.depth.end);
             for run in window.runs(task.columns.clone()) {

@@ -128,7 +128,8 @@ fn weight_gradients_that_read_the_input_in_place_match_the_reference() {
     let mut cases: Vec<_> = (0..).filter_map(random).take(60).collect();
     // Several blocks of depth, which threads share: of many short lines, and inside one long line.
     let ops = [
-        Conv2d::builder([9, 16, 40, 5], 7, [2, 2]).padding([1, 0]),
+        Conv2d::builder([2, 16, 200, 5], 7, [2, 2]).padding([1, 0]),
+        Conv2d::builder([9, 16, 40, 6], 7, [2, 2]).padding([1, 0]),
         Conv2d::builder([1, 16, 2, 1500], 9, [2, 3]).padding([0, 2]),
     ];
     cases.extend(ops.map(|op| case(&mut Dice::new(5), op.build().unwrap())));
@@ -170,6 +171,17 @@ fn long_sums_of_one_sign_do_not_drift() {
                 .unwrap();
             assert_long_sums(&[dw, db].concat(), 0.1 * pixels as f64);
         }
+    });
+}
+
+#[test]
+fn long_sums_over_short_lines_do_not_drift() {
+    let op = Conv2d::builder([1, 16, 250_000, 4], 1, [1, 1]).build().unwrap();
+    let (x, dy) = (vec![0.61; op.input_len()], vec![1.0; op.output_len()]);
+    on_every_cpu(|cpu| {
+        let mut dw = [0.0; 16];
+        cpu.conv2d_weight_gradient(&op, &x, &dy, Gradients::new(&mut dw)).unwrap();
+        assert_long_sums(&dw, 0.61e6);
     });
 }
 
