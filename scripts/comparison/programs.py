@@ -18,7 +18,8 @@ MODEL = ROOT / "models/discriminator.toml"
 
 # Both sides of a training row drop the same first steps, which fault their memory in.
 WARMUP_STEPS = 2
-TIMED_STEPS = 5
+# PyTorch is slower in some of its first seven steps, which must not be the median.
+TIMED_STEPS = 11
 
 # These would hold a side to other kernels or block sizes than it picks for this processor.
 HANDICAPS = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "ONEDNN_MAX_CPU_ISA", "GRADWIRE_CPU"}

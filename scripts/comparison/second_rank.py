@@ -20,8 +20,6 @@ from comparison.programs import (
 
 SECTION = Section("second-rank")
 PHASES = ["compute", "update", "communication", "waiting"]
-# DDP's heap still grows in some of its first seven steps, which must not be the median.
-STEPS = 11
 
 
 @dataclass(frozen=True)
