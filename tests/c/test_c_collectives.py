@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import pytest
 import torch
@@ -76,9 +77,13 @@ def test_a_bad_argument_on_one_rank_fails_them_all():
 
 
 def test_a_duplicate_ends_a_call_that_another_thread_is_in():
+    opened = Barrier(2, timeout=120)
+
     def work(comm, rank):
         lane, info = Handle("comm"), tagged("comm_info")
         comm.duplicate(lane)
+        # The abort would end rank 1's `duplicate` too, if it were still in it.
+        opened.wait()
         if rank == 1:
             return lib.gw_barrier(lane.pointer)
 

@@ -49,6 +49,8 @@ fn hold(stream: &gradwire::cuda::Stream, barrier: &'static Barrier) {
 /// abort can bring about.
 fn strand(timeout: Duration, fail: impl Fn(&Communicator) + Sync, words: &str) {
     static HELD: Barrier = Barrier::new(2);
+    // Not the group's barrier, which the failure would end for a rank that is still in it.
+    let queued = Barrier::new(2);
     let mut config = config(Transport::Nccl);
     config.timeout = timeout;
     on_gpus(&[0, 1], &config, |mut comm, device| {
@@ -62,7 +64,7 @@ fn strand(timeout: Duration, fail: impl Fn(&Communicator) + Sync, words: &str) {
         for ((lane, stream), data) in lanes.iter_mut().zip(&mut streams).zip(&mut data) {
             lane.on(stream).all_reduce(data.view_mut(), Reduction::Sum).unwrap();
         }
-        lanes[0].barrier().unwrap();
+        queued.wait();
         if lanes[0].rank() == 1 {
             fail(&lanes[0]);
         }
