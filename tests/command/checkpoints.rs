@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
+use safetensors::SafeTensors;
 use serde_json::{Value, json};
 
 use super::{Place, SMALL, column};
@@ -18,10 +19,9 @@ pub(super) fn name(step: u64) -> String {
 impl Place {
     /// Whether this step's checkpoint says that flags forced its plan.
     pub(super) fn has_forced_plan(&self, step: u64) -> bool {
-        let checkpoint = self.get(&name(step));
-        let header = u64::from_le_bytes(checkpoint[..8].try_into().unwrap()) as usize;
-        let text = String::from_utf8_lossy(&checkpoint[8..8 + header]).replace('\\', "");
-        !text.contains(r#""sync":null"#)
+        let (_, header) = SafeTensors::read_metadata(&self.get(&name(step))).unwrap();
+        let run: Value = serde_json::from_str(&header.metadata().as_ref().unwrap()["run"]).unwrap();
+        !run["plan"].get("sync").unwrap().is_null()
     }
 }
 

@@ -40,8 +40,8 @@ struct Stretch {
 }
 
 impl<T: Float, W: Float, U: Float> Product<T, W, U> {
-    /// Where this product's operands lie, if it is better left unpacked. That decides the order of sums, so it does not
-    /// depend on the processor.
+    /// Where this product's operands lie, if it is better left unpacked. That decides the order of
+    /// sums, so it does not depend on the processor.
     pub(super) fn unpacked(&self) -> Option<Unpacked> {
         let (Lhs::Columns(a_stride), Rhs::Window(window)) = (self.a.form, self.b.form) else {
             return None;
