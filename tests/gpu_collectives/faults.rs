@@ -5,7 +5,7 @@
 use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
-use gradwire::comm::{Algorithm, Communicator, Config, Reduction, Transport};
+use gradwire::comm::{Algorithm, Communicator, Config, Reduction, Transport, UniqueId};
 use gradwire::cuda::Device;
 use gradwire::{Error, ErrorKind};
 use rustix::process::{Signal, getpid, kill_process};
@@ -17,18 +17,37 @@ use crate::{ALGORITHMS, assert_mentions};
 /// Enough that a simulated GPU is still at work when its process gets a signal.
 const LONG: usize = 8 << 20;
 
+/// Another group of the same ranks, which has no GPU and does not fail with `first`.
+fn second_group(first: &mut Communicator, config: &Config) -> gradwire::Result<Communicator> {
+    let mut id = UniqueId::generate().unwrap().to_string().into_bytes();
+    let mut len = [id.len() as u64];
+    first.broadcast(&mut len, 0).unwrap();
+    id.resize(len[0] as usize, 0);
+    first.broadcast(&mut id, 0).unwrap();
+    let id = String::from_utf8(id).unwrap().parse().unwrap();
+    Communicator::join(&id, first.rank(), first.size(), config)
+}
+
+/// The victim signals itself once every rank is here, and so has left its calls to the first group.
+fn meet_and_signal(mut second: Communicator, victim: usize, signal: Signal) {
+    let met = second.barrier();
+    if second.rank() == victim {
+        met.unwrap();
+        kill_process(getpid(), signal).unwrap();
+    }
+}
+
 /// The victim signals itself once a call is queued. The others return the error that ends their
 /// calls, whether it came from waiting for the GPU, and how long it took.
 fn lose_a_rank(rank: &mut Rank, victim: usize, signal: Signal) -> (Error, bool, Duration) {
+    let second = second_group(&mut rank.comm, &Config::default()).unwrap();
     let mut data = rank.device.zeros::<f32>(LONG).unwrap();
     let mut reduce = |rank: &mut Rank| {
         rank.comm.on(&mut rank.stream).all_reduce(data.view_mut(), Reduction::Sum)
     };
     let first = reduce(rank);
-    if rank.comm.rank() == victim {
-        kill_process(getpid(), signal).unwrap();
-    }
     let lost = Instant::now();
+    meet_and_signal(second, victim, signal);
     let waited = first.map(|()| rank.stream.synchronize());
     let (error, on_gpu) = match waited {
         Ok(Err(error)) => (error, true),
@@ -103,13 +122,12 @@ fn a_stopped_rank_is_named_at_the_timeout_through_the_host() {
 #[test]
 fn a_drop_ends_the_work_that_waits_for_a_dead_rank_and_the_next_wait_tells() {
     let body = |rank: &mut Rank| {
+        let second = second_group(&mut rank.comm, &Config::default()).unwrap();
         let mut data = rank.device.zeros::<f32>(LONG).unwrap();
         for _ in 0..3 {
             rank.comm.on(&mut rank.stream).all_reduce(data.view_mut(), Reduction::Sum).unwrap();
         }
-        if rank.comm.rank() == 1 {
-            kill_process(getpid(), Signal::KILL).unwrap();
-        }
+        meet_and_signal(second, 1, Signal::KILL);
         rank.comm = Communicator::single();
         assert_mentions(&rank.stream.synchronize().unwrap_err(), &["rank 1", "died"]);
         rank.stream.synchronize().unwrap();
@@ -208,15 +226,9 @@ fn another_gpus_memory_or_stream_is_refused() {
 fn ranks_that_ask_for_different_transports_are_refused() {
     let job = Job::simulated(2, &[]);
     job.run_bare(|mut first| {
-        let mut id = gradwire::comm::UniqueId::generate().unwrap().to_string().into_bytes();
-        let mut len = [id.len() as u64];
-        first.broadcast(&mut len, 0).unwrap();
-        id.resize(len[0] as usize, 0);
-        first.broadcast(&mut id, 0).unwrap();
-        let (id, rank) = (String::from_utf8(id).unwrap().parse().unwrap(), first.rank());
-        let mut config = Config::default();
+        let (mut config, rank) = (Config::default(), first.rank());
         config.transport = [Transport::Peer, Transport::Shm][rank];
-        let joined = Communicator::join(&id, rank, 2, &config);
+        let joined = second_group(&mut first, &config);
         let error = joined.and_then(|mut comm| comm.attach(&Device::open(rank)?)).unwrap_err();
         assert_mentions(&error, &["transport", "peer", "shm"]);
     });
