@@ -97,17 +97,12 @@ impl Drop for Running {
     }
 }
 
-fn killed_again_and_again(kills: u64) {
-    const EVERY: u64 = 3;
-    let (place, mut random) = (place(), TestRng::deterministic_rng(RngAlgorithm::ChaCha));
-    let run = format!(
-        "--ranks 2 --steps {} --schedule cosine --warmup 5 --eval images.safetensors",
-        12 * kills + 60
-    );
-    place.run(&format!("{TRAIN} {run} --save whole --save-best whole-best"));
-    let run = format!(
-        "{run} --save parts --save-best parts-best --checkpoint kept --checkpoint-every {EVERY} --resume"
-    );
+const EVERY: u64 = 3;
+
+/// Resumes and kills a run of `steps`, and counts the kills amid a checkpoint's writing. Returns
+/// None if it got to its end first, as it can when this thread is kept from a core.
+fn kill_and_resume(place: &Place, run: &str, steps: u64, kills: u64) -> Option<u64> {
+    let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
     let (mut amid_writes, mut start_up) = (0, Duration::ZERO);
     for kill in 0..kills {
         if kill % 3 == 1 {
@@ -120,7 +115,7 @@ fn killed_again_and_again(kills: u64) {
             child.wait().unwrap();
         }
         let began = Instant::now();
-        let mut running = Running::start(&place, &run);
+        let mut running = Running::start(place, run);
         // Capped, so that one slow start cannot let a later run finish.
         start_up = began.elapsed().min(Duration::from_millis(20));
         let resumed = running.start["resumed"].as_u64().unwrap_or(0);
@@ -130,20 +125,42 @@ fn killed_again_and_again(kills: u64) {
             0 => (step.next_multiple_of(EVERY), random.next_u64() % 1000),
             _ => (step, random.next_u64() % 5000),
         };
+        if step >= steps {
+            return None;
+        }
         running.wait_for_step(step);
         std::thread::sleep(Duration::from_micros(delay));
-        match kill % 3 {
+        let sent = match kill % 3 {
             0 => kill_process_group(running.pid(), Signal::KILL),
             rank => kill_process(running.rank(rank as usize - 1), Signal::KILL),
-        }
-        .unwrap();
+        };
         let (status, events) = running.end();
-        assert_ne!(status, Some(0));
         let last = column(&events, "step", "step").last().map_or(step, |&it| it as u64);
+        if last == steps {
+            return None;
+        }
+        sent.unwrap();
+        assert_ne!(status, Some(0));
         amid_writes += u64::from(last.is_multiple_of(EVERY) && !place.path(&name(last)).exists());
     }
+    Some(amid_writes)
+}
+
+fn killed_again_and_again(kills: u64) {
+    let steps = 12 * kills + 60;
+    let whole =
+        format!("--ranks 2 --steps {steps} --schedule cosine --warmup 5 --eval images.safetensors");
+    let run = format!(
+        "{whole} --save parts --save-best parts-best --checkpoint kept --checkpoint-every {EVERY} --resume"
+    );
+    let attempt = |_| {
+        let place = place();
+        kill_and_resume(&place, &run, steps, kills).map(|amid_writes| (place, amid_writes))
+    };
+    let (place, amid_writes) = (0..5).find_map(attempt).expect("the run always ended first");
     let [out, warnings] = place.text(&format!("{TRAIN} {run}"));
     assert!(out.contains("resuming after") && !warnings.contains("damaged"), "{out}{warnings}");
+    place.run(&format!("{TRAIN} {whole} --save whole --save-best whole-best"));
     assert!(place.get("parts") == place.get("whole"));
     assert!(place.get("parts-best") == place.get("whole-best"));
     assert_eq!(std::fs::read_dir(place.path("kept")).unwrap().count(), 3);
