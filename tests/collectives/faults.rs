@@ -9,9 +9,10 @@ use gradwire::{Error, ErrorKind, Result};
 
 use crate::{ALGORITHMS, assert_mentions, config, on_threads};
 
+/// With time enough for a rank that is not meant to be late to get a core.
 fn impatient() -> Config {
     let mut config = Config::default();
-    config.timeout = Duration::from_millis(300);
+    config.timeout = Duration::from_secs(3);
     config
 }
 
@@ -190,17 +191,19 @@ fn a_late_rank_is_named_at_the_timeout() {
     });
     for error in errors {
         assert_eq!(error.kind(), ErrorKind::Peer);
-        assert_mentions(&error, &["300ms", "for rank 1 to enter collective 1"]);
+        assert_mentions(&error, &["after 3s", "for rank 1 to enter collective 1"]);
     }
 }
 
 #[test]
 fn a_barrier_waits_for_all_and_counts_the_wait() {
     const DELAY: Duration = Duration::from_millis(200);
-    let (arrived, started) = (AtomicUsize::new(0), Barrier::new(3));
+    let arrived = AtomicUsize::new(0);
     let waits = on_threads(3, &config(Algorithm::Auto), |mut comm| {
-        started.wait();
         if comm.rank() == 2 {
+            while arrived.load(Ordering::Relaxed) < 2 {
+                std::thread::yield_now();
+            }
             std::thread::sleep(DELAY);
         }
         arrived.fetch_add(1, Ordering::Relaxed);

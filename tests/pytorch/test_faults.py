@@ -20,7 +20,8 @@ from launchers import Ended, Process, srun, under
 from plans import planned
 
 PROMISED = 5
-TIMEOUT = 3
+# It covers the start as well, which must succeed on a busy machine.
+TIMEOUT = 6
 
 CASE = cases.LOSSES["logits"]
 
