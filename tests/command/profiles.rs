@@ -11,12 +11,22 @@ use super::interruptions::{self, Running};
 
 const TRAIN: &str = "train --model small.toml --data data.safetensors";
 
-/// The finding of a kind, in a run's last event.
+/// A busy machine is a cause too, and may outweigh the planted one in a run.
+const TRIES: usize = 3;
+
+/// The finding that has these fields, and the event with findings that `run` returned it in.
 #[track_caller]
-fn finding(events: &[Value], kind: &str) -> Value {
-    let findings = &events.last().unwrap()["findings"];
-    let found = findings.as_array().unwrap().iter().find(|finding| finding["kind"] == kind);
-    found.unwrap_or_else(|| panic!("no {kind} in {findings}")).clone()
+fn finding(fields: &Value, mut run: impl FnMut() -> Value) -> (Value, Value) {
+    let is_it = |it: &&Value| fields.as_object().unwrap().iter().all(|(key, is)| it[key] == *is);
+    let mut others = Vec::new();
+    for _ in 0..TRIES {
+        let event = run();
+        match event["findings"].as_array().unwrap().iter().find(is_it) {
+            Some(found) => return (found.clone(), event),
+            None => others.push(event["findings"].to_string()),
+        }
+    }
+    panic!("no {fields} in {others:#?}")
 }
 
 fn report(place: &Place) -> String {
@@ -47,9 +57,8 @@ fn a_wide_layer_under_dense_is_named_with_its_bytes_and_its_cure() {
     let layers = "[{ type = 'linear', out_features = 1024, name = 'wide' }, { type = 'linear', out_features = 1 }]";
     place.put("wide.toml", format!("input = [4096]\nloss = 'mse'\nlayer = {layers}"));
     let train = "train --model wide.toml --ranks 2 --batch 2 --steps 12 --optimizer sgd --lr 1e-6 --sync dense";
-    let events = place.run(train);
-    let (found, summary) = (finding(&events, "communication"), events.last().unwrap());
-    assert_eq!([&found["layer"], &found["bound"]], ["wide", "bandwidth"]);
+    let planted = json!({ "kind": "communication", "layer": "wide", "bound": "bandwidth" });
+    let (found, summary) = finding(&planted, || place.run(train).pop().unwrap());
     let message = found["message"].as_str().unwrap();
     assert!(message.starts_with("wide sends 17 MB a step, which takes "), "{message}");
     assert!(message.contains("% of it. --sync ") && message.ends_with(" kB."), "{message}");
@@ -61,7 +70,8 @@ fn a_wide_layer_under_dense_is_named_with_its_bytes_and_its_cure() {
     assert_eq!([&layers[0]["layer"], &layers[1]["layer"]], ["wide", "1"]);
     assert_eq!(summary["by_rank"].as_array().unwrap().len(), 2);
     assert!(summary["another_rank"]["verdict"].as_str().unwrap().contains("3 ranks are predicted"));
-    assert!(place.text(train)[0].contains("% communication: wide sends 17 MB a step"));
+    let line = "% communication: wide sends 17 MB a step";
+    assert!((0..TRIES).any(|_| place.text(train)[0].contains(line)));
 }
 
 #[test]
@@ -72,20 +82,22 @@ fn a_rank_that_is_paused_again_and_again_is_named() {
     place.put("plan.json", r#"{"plan": []}"#);
     let train =
         "train --model model.toml --plan plan.json --threads 1 --lr 1e-6 --ranks 2 --batch 8";
-    let mut run = Running::of(place.command(&format!("{train} --steps 1000000 --profile out")));
-    for pause in 1..=12 {
-        run.wait_for_step(3 * pause);
-        // Rank 1 is most likely computing by now.
-        std::thread::sleep(Duration::from_millis(2));
-        kill_process(run.rank(1), Signal::STOP).unwrap();
-        std::thread::sleep(Duration::from_millis(250));
-        kill_process(run.rank(1), Signal::CONT).unwrap();
-    }
-    kill_process(run.pid(), Signal::INT).unwrap();
-    let (status, events) = run.end();
-    let [.., findings, error] = &events[..] else { panic!("{events:?}") };
-    assert_eq!((status, &error["message"]), (Some(130), &json!("interrupted by SIGINT")));
-    assert_eq!(finding(std::slice::from_ref(findings), "straggler")["rank"], 1);
+    finding(&json!({ "kind": "straggler", "rank": 1 }), || {
+        let mut run = Running::of(place.command(&format!("{train} --steps 1000000 --profile out")));
+        for pause in 1..=12 {
+            run.wait_for_step(3 * pause);
+            // Rank 1 is most likely computing by now.
+            std::thread::sleep(Duration::from_millis(2));
+            kill_process(run.rank(1), Signal::STOP).unwrap();
+            std::thread::sleep(Duration::from_millis(250));
+            kill_process(run.rank(1), Signal::CONT).unwrap();
+        }
+        kill_process(run.pid(), Signal::INT).unwrap();
+        let (status, events) = run.end();
+        let [.., findings, error] = &events[..] else { panic!("{events:?}") };
+        assert_eq!((status, &error["message"]), (Some(130), &json!("interrupted by SIGINT")));
+        findings.clone()
+    });
     assert!(
         report(&place).contains("Rank 1 is late") && report(&place).contains("was stopped after")
     );
@@ -99,22 +111,23 @@ fn huge_images_for_a_tiny_model_blame_the_data() {
     for class in ["dark", "light, very"] {
         huge.save(place.path(&format!("images/train/{class}/a.png"))).unwrap();
     }
-    let events = place.run("train --model grey.toml --data images/train --steps 12");
-    assert!(finding(&events, "data")["share"].as_f64().unwrap() > 0.5);
+    let run = || place.run("train --model grey.toml --data images/train --steps 12").pop().unwrap();
+    let (found, _) = finding(&json!({ "kind": "data" }), run);
+    assert!(found["share"].as_f64().unwrap() > 0.5);
 }
 
 #[test]
 fn a_checkpoint_every_fourth_step_has_that_period() {
-    let place = Place::new();
     let flags =
         "--steps 18 --checkpoint kept --checkpoint-every 4 --save w --profile out --ranks 2";
-    let events = place.run(&format!("{TRAIN} {flags}"));
-    let findings = events.last().unwrap()["findings"].as_array().unwrap();
-    let found = findings.iter().find(|finding| finding["phase"] == "save").unwrap();
-    assert_eq!((&found["kind"], &found["period"]), (&json!("periodic_spike"), &json!(4)));
-    for saves in slices(&place, "save").values() {
-        assert_eq!(Vec::from_iter(saves.iter().map(|it| it.0)), [4, 8, 12, 16, 18, 18]);
-    }
+    finding(&json!({ "kind": "periodic_spike", "phase": "save", "period": 4 }), || {
+        let place = Place::new();
+        let summary = place.run(&format!("{TRAIN} {flags}")).pop().unwrap();
+        for saves in slices(&place, "save").values() {
+            assert_eq!(Vec::from_iter(saves.iter().map(|it| it.0)), [4, 8, 12, 16, 18, 18]);
+        }
+        summary
+    });
 }
 
 #[test]

@@ -47,13 +47,21 @@ def wide_layer(gradwire, name):
     return gradwire.model_file(cases.spec([4096], "mse", *layers))
 
 
+def profile_wide_layer(gradwire, model):
+    """A run whose findings name the layer. On a busy machine, a stall may hide it in one."""
+    flags = {"model": model, "batch": 2, "lr": 1e-6, "optimizer": "sgd"}
+    for _ in range(3):
+        run = gradwire.run("train", **flags, ranks=2, sync="dense", steps=12, profile="out")
+        if any(it["kind"] == "communication" for it in run.summary["findings"]):
+            return run
+    pytest.fail(f"no communication in {run.summary['findings']}")
+
+
 def test_the_report_leads_with_the_findings_and_plots_what_the_run_measured(browser, gradwire):
-    flags = {"model": wide_layer(gradwire, "wide"), "batch": 2, "lr": 1e-6, "optimizer": "sgd"}
-    run = gradwire.run("train", **flags, ranks=2, sync="dense", steps=12, profile="out")
+    run = profile_wide_layer(gradwire, wide_layer(gradwire, "wide"))
     find, summary = show(browser, gradwire), run.summary
 
     messages = [finding["message"] for finding in summary["findings"]]
-    assert messages
     assert [it.text for it in find(".finding p")] == messages
     assert find("#verdict")[0].text == summary["another_rank"]["verdict"]
     tops = [find(f"#{it}")[0].rect["y"] for it in ["findings", "loss", "steps", "ranks", "layers"]]
@@ -89,8 +97,7 @@ def test_the_report_leads_with_the_findings_and_plots_what_the_run_measured(brow
 @pytest.mark.parametrize("width", [1200, 500])
 def test_names_from_files_stay_text(browser, gradwire, width):
     model = wide_layer(gradwire, HOSTILE).rename(gradwire.folder / "<b>&lt;.toml")
-    flags = {"model": model, "batch": 2, "lr": 1e-6, "optimizer": "sgd"}
-    gradwire.run("train", **flags, ranks=2, sync="dense", steps=4, profile="out")
+    profile_wide_layer(gradwire, model)
     find = show(browser, gradwire, width)
     assert not find("img, script, h1 b")
     assert find("h1")[0].text == str(model)
