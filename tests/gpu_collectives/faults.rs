@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
 use gradwire::comm::{Algorithm, Communicator, Config, Reduction, Transport, UniqueId};
-use gradwire::cuda::Device;
+use gradwire::cuda::{Buffer, Device};
 use gradwire::{Error, ErrorKind};
 use rustix::process::{Signal, getpid, kill_process};
 
@@ -28,47 +28,67 @@ fn second_group(first: &mut Communicator, config: &Config) -> gradwire::Result<C
     Communicator::join(&id, first.rank(), first.size(), config)
 }
 
-/// The victim signals itself once every rank is here, and so has left its calls to the first group.
-fn meet_and_signal(mut second: Communicator, victim: usize, signal: Signal) {
-    let met = second.barrier();
-    if second.rank() == victim {
-        met.unwrap();
-        kill_process(getpid(), signal).unwrap();
+/// Keeps the stream from going on for this long, once it gets here.
+#[allow(unsafe_code)]
+fn hold(rank: &Rank, time: Duration) {
+    extern "C" fn sleep(milliseconds: usize) {
+        std::thread::sleep(Duration::from_millis(milliseconds as u64));
+    }
+    unsafe extern "C" {
+        fn cuCtxSetCurrent(context: *mut c_void) -> i32;
+        fn cuLaunchHostFunc(on: *mut c_void, call: extern "C" fn(usize), data: usize) -> i32;
+    }
+    // SAFETY: the context and the stream live, and the driver only passes the data on.
+    unsafe {
+        assert_eq!(cuCtxSetCurrent(rank.device.as_raw()), 0);
+        assert_eq!(cuLaunchHostFunc(rank.stream.as_raw(), sleep, time.as_millis() as usize), 0);
     }
 }
 
-/// The victim signals itself once a call is queued. The others return the error that ends their
-/// calls, whether it came from waiting for the GPU, and how long it took.
-fn lose_a_rank(rank: &mut Rank, victim: usize, signal: Signal) -> (Error, bool, Duration) {
-    let second = second_group(&mut rank.comm, &Config::default()).unwrap();
-    let mut data = rank.device.zeros::<f32>(LONG).unwrap();
-    let mut reduce = |rank: &mut Rank| {
-        rank.comm.on(&mut rank.stream).all_reduce(data.view_mut(), Reduction::Sum)
-    };
-    let first = reduce(rank);
+fn reduce(rank: &mut Rank, data: &mut Buffer<f32>) -> gradwire::Result<()> {
+    rank.comm.on(&mut rank.stream).all_reduce(data.view_mut(), Reduction::Sum)
+}
+
+/// Queues two sums. The victim signals itself once every rank has left both calls, most likely amid
+/// the first sum. Its GPU never starts the second, unless calls wait for the GPU, as copies do.
+fn signal_amid_sums(rank: &mut Rank, way: Way, victim: usize, signal: Signal) -> Buffer<f32> {
+    let mut second = second_group(&mut rank.comm, &Config::default()).unwrap();
+    let (mut data, is_victim) = (rank.device.zeros(LONG).unwrap(), rank.comm.rank() == victim);
+    reduce(rank, &mut data).unwrap();
+    if is_victim && way != Way::Copies {
+        hold(rank, Duration::from_secs(3600));
+    }
+    reduce(rank, &mut data).unwrap();
+    let met = second.barrier();
+    if is_victim {
+        met.unwrap();
+        kill_process(getpid(), signal).unwrap();
+    }
+    data
+}
+
+/// Returns the error that ends a survivor's work, and how long after the signal it came.
+fn lose_a_rank(rank: &mut Rank, way: Way, victim: usize, signal: Signal) -> (Error, Duration) {
+    let mut data = signal_amid_sums(rank, way, victim, signal);
     let lost = Instant::now();
-    meet_and_signal(second, victim, signal);
-    let waited = first.map(|()| rank.stream.synchronize());
-    let (error, on_gpu) = match waited {
-        Ok(Err(error)) => (error, true),
-        Ok(Ok(())) => (reduce(rank).unwrap_err(), false),
-        Err(error) => (error, false),
+    let error = match way {
+        Way::Copies => reduce(rank, &mut data).unwrap_err(),
+        _ => rank.stream.synchronize().unwrap_err(),
     };
     let took = lost.elapsed();
     assert_eq!(error.kind(), ErrorKind::Peer, "{error}");
     // The failure stays.
-    assert!(reduce(rank).is_err() && rank.comm.barrier().is_err());
-    (error, on_gpu, took)
+    assert!(reduce(rank, &mut data).is_err() && rank.comm.barrier().is_err());
+    (error, took)
 }
 
 fn kill_in_mid_call(way: Way, algorithm: Algorithm, victim: usize) {
     let mut job = Job::over(way, 3, &[]);
     job.config.algorithm = algorithm;
     let body = |rank: &mut Rank| {
-        let (error, on_gpu, took) = lose_a_rank(rank, victim, Signal::KILL);
+        let (error, took) = lose_a_rank(rank, way, victim, Signal::KILL);
         assert_mentions(&error, &[&format!("rank {victim} (pid "), "died"]);
         assert!(took < Duration::from_secs(5), "{took:?}");
-        assert!(on_gpu || matches!(way, Way::Copies | Way::Nccl));
         // The GPU works again once the communicator is gone.
         rank.comm = Communicator::single();
         Array::new(rank, &[3.0_f32]).check(rank, &[3.0], "after the failure");
@@ -94,7 +114,7 @@ fn stop_in_mid_call(way: Way) {
     let mut job = Job::over(way, 3, &[]);
     (job.config.algorithm, job.config.timeout) = (Algorithm::Ring, Duration::from_secs(4));
     let body = |rank: &mut Rank| {
-        let (error, _, took) = lose_a_rank(rank, 2, Signal::STOP);
+        let (error, took) = lose_a_rank(rank, way, 2, Signal::STOP);
         // One rank waits only for the other survivor, and must still name the right one.
         assert_mentions(&error, &["timed out after 4s waiting for rank 2 to"]);
         assert!(took > Duration::from_secs(3), "{took:?}");
@@ -122,12 +142,7 @@ fn a_stopped_rank_is_named_at_the_timeout_through_the_host() {
 #[test]
 fn a_drop_ends_the_work_that_waits_for_a_dead_rank_and_the_next_wait_tells() {
     let body = |rank: &mut Rank| {
-        let second = second_group(&mut rank.comm, &Config::default()).unwrap();
-        let mut data = rank.device.zeros::<f32>(LONG).unwrap();
-        for _ in 0..3 {
-            rank.comm.on(&mut rank.stream).all_reduce(data.view_mut(), Reduction::Sum).unwrap();
-        }
-        meet_and_signal(second, 1, Signal::KILL);
+        let _data = signal_amid_sums(rank, Way::Peer, 1, Signal::KILL);
         rank.comm = Communicator::single();
         assert_mentions(&rank.stream.synchronize().unwrap_err(), &["rank 1", "died"]);
         rank.stream.synchronize().unwrap();
@@ -144,7 +159,7 @@ fn a_rank_that_leaves_after_its_gpu_failed_is_named() {
         let mut data = match rank.comm.rank() {
             0 => rank.device.zeros::<f32>(5).unwrap(),
             // SAFETY: only a simulated GPU follows this stray address, and it checks.
-            _ => unsafe { gradwire::cuda::Buffer::from_raw(&rank.device, 4096, 5) }.unwrap(),
+            _ => unsafe { Buffer::from_raw(&rank.device, 4096, 5) }.unwrap(),
         };
         let queued = rank.comm.on(&mut rank.stream).all_reduce(data.view_mut(), Reduction::Sum);
         let error = queued.and_then(|()| rank.stream.synchronize()).unwrap_err();
@@ -155,25 +170,13 @@ fn a_rank_that_leaves_after_its_gpu_failed_is_named() {
 }
 
 #[test]
-#[allow(unsafe_code)]
 fn a_rank_that_has_finished_stays_until_its_peers_have_answered() {
     const HOLD: Duration = Duration::from_secs(3);
-    extern "C" fn hold(_: *mut c_void) {
-        std::thread::sleep(HOLD);
-    }
-    unsafe extern "C" {
-        fn cuCtxSetCurrent(context: *mut c_void) -> i32;
-        fn cuLaunchHostFunc(on: *mut c_void, call: extern "C" fn(*mut c_void), data: usize) -> i32;
-    }
     Job::over(Way::Peer, 3, &[]).run(|rank| {
         let own = rank.comm.rank();
         let (mut data, start) = (Array::new(rank, &[own as f32; 20_011]), Instant::now());
         if own == 1 {
-            // SAFETY: the context and the stream live.
-            unsafe {
-                assert_eq!(cuCtxSetCurrent(rank.device.as_raw()), 0);
-                assert_eq!(cuLaunchHostFunc(rank.stream.as_raw(), hold, 0), 0);
-            }
+            hold(rank, HOLD);
         }
         // The root's whole array fits in the slots, so its kernel ends at once.
         rank.comm.on(&mut rank.stream).broadcast(data.view_mut(), 0).unwrap();
