@@ -52,9 +52,9 @@ def profile_wide_layer(gradwire, model):
     flags = {"model": model, "batch": 2, "lr": 1e-6, "optimizer": "sgd"}
     for _ in range(3):
         run = gradwire.run("train", **flags, ranks=2, sync="dense", steps=12, profile="out")
-        if any(it["kind"] == "communication" for it in run.summary["findings"]):
+        if any("sends 17 MB" in it["message"] for it in run.summary["findings"]):
             return run
-    pytest.fail(f"no communication in {run.summary['findings']}")
+    pytest.fail(f"no wide layer in {run.summary['findings']}")
 
 
 def test_the_report_leads_with_the_findings_and_plots_what_the_run_measured(browser, gradwire):
